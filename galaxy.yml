@@ -1,0 +1,23 @@
+---
+namespace: trimtab
+name: hpc
+version: 0.1.0
+readme: README.md
+description: Provision or adopt a Slurm GPU cluster, tune it for its size and prove it with real jobs.
+authors:
+  - The Trimtab maintainers
+license:
+  - GPL-3.0-or-later
+tags: [infrastructure, linux, hpc, slurm, gpu]
+dependencies: {}
+build_ignore:
+  - .*
+  - ansible.cfg
+  - collections
+  - reports
+  - tests
+  - extensions
+  - Makefile
+  - pyproject.toml
+  - requirements-dev.txt
+  - "*.tar.gz"

@@ -1,0 +1,42 @@
+"""Running other programs: no shell, a fixed locale and always a deadline."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+from collections.abc import Mapping, Sequence
+
+from .errors import TrimtabError
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def search_path() -> str:
+    """The caller's PATH plus the system directories, which sudo and systemd may have left out."""
+    return os.pathsep.join(filter(None, [os.environ.get("PATH"), SYSTEM_PATH]))
+
+
+def run(
+    argv: Sequence[str], *, timeout: float = 30, env: Mapping[str, str] | None = None, check: bool = True
+) -> subprocess.CompletedProcess[str]:
+    """Run a command to its end. A missing program, a timeout or (with `check`) a failure raises TrimtabError."""
+    try:
+        done = subprocess.run(
+            argv,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=timeout,
+            env={**os.environ, "PATH": search_path(), "LC_ALL": "C", **(env or {})},
+            check=False,
+        )
+    except OSError as error:
+        raise TrimtabError(f"cannot run {argv[0]}: {error.strerror}") from error
+    except subprocess.TimeoutExpired as error:
+        raise TrimtabError(f"`{shlex.join(argv)}` gave no answer in {timeout:g} s") from error
+    if check and done.returncode:
+        reason = done.stderr.strip() or done.stdout.strip() or f"exit status {done.returncode}"
+        raise TrimtabError(f"`{shlex.join(argv)}` failed: {reason}")
+    return done

@@ -1,0 +1,7 @@
+"""The one exception whose text is meant for the admin."""
+
+from __future__ import annotations
+
+
+class TrimtabError(Exception):
+    """A refusal or a fault, with a message that names its cause."""

@@ -1,0 +1,1 @@
+"""The `trimtab` command and its services."""

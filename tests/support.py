@@ -1,0 +1,36 @@
+"""Running the collection through Ansible's own commands."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+BIN = Path(sys.executable).parent
+
+
+def ansible(program, *args, env=None, prefix=(), timeout=900):
+    """Run an Ansible command from the project's root. `prefix` can put it in a namespace."""
+    return subprocess.run(
+        [*prefix, BIN / program, *map(str, args)],
+        cwd=ROOT,
+        env={**os.environ, "ANSIBLE_NOCOLOR": "1", "LC_ALL": "C.UTF-8", **(env or {})},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        check=False,
+    )
+
+
+def module(name, args=None, *options, host="localhost", inventory=None, prefix=()):
+    """Run one of our modules ad hoc and return its result, with `failed` always set."""
+    local = ["-i", "localhost,", "-c", "local", "-e", f"ansible_python_interpreter={sys.executable}"]
+    where = ["-i", inventory] if inventory else local
+    call = ["-m", f"trimtab.hpc.{name}", "-a", json.dumps(args or {})]
+    recorder = {"ANSIBLE_CALLBACK_PLUGINS": str(ROOT / "tests" / "callback"), "ANSIBLE_STDOUT_CALLBACK": "one_result"}
+    env = {**recorder, "ANSIBLE_LOAD_CALLBACK_PLUGINS": "1"}
+    done = ansible("ansible", host, *where, *call, *options, env=env, prefix=prefix)
+    assert done.stdout, done.stderr
+    return {**json.loads(done.stdout), "failed": done.returncode != 0}
