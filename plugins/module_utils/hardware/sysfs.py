@@ -1,0 +1,19 @@
+"""Reading kernel attributes, any of which a driver or a container may withhold."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+
+def attribute(path: Path) -> str:
+    """The attribute's text, or "" when it cannot be read."""
+    try:
+        return path.read_text(encoding="utf-8", errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def number(path: Path) -> int | None:
+    """A count or an index. The kernel writes -1 for "unknown"."""
+    text = attribute(path)
+    return int(text) if text.isdecimal() else None
