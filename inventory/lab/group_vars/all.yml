@@ -1,0 +1,12 @@
+---
+# The lab's inventory. `make lab-up` writes hosts.yml beside this folder.
+
+ansible_user: root
+ansible_ssh_args: >-
+  -F /var/lib/trimtab-lab/ssh_config
+  -o ControlMaster=auto -o ControlPersist=60s -o ControlPath=/var/lib/trimtab-lab/mux-%r-%h
+
+slurm_cluster_name: lab
+
+# Lab hosts are containers with no cgroup controllers to hand out. Leave this line out on real hosts.
+slurm_cgroups: false

@@ -1,0 +1,1 @@
+"""A cluster of real hosts on one machine: see docs/lab.md."""

@@ -1,0 +1,98 @@
+"""Cached root filesystems: a bare Debian, and a layer over it with Slurm installed."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+from pathlib import Path
+
+from .system import CACHE, KEYRING, LabError, say, sh
+
+RELEASES = ("bookworm", "trixie")
+BASE = "systemd systemd-sysv dbus openssh-server python3 python3-apt iproute2 ethtool procps sudo apt-utils"
+SLURM = "munge slurmctld slurmd slurm-client"
+# Hosts have no route out, so the image carries an apt repository with all that they may install.
+REPOSITORY = f"{SLURM} slurm-wlm slurmdbd mariadb-server python3-venv nfs-common"
+# These would act on the kernel that the lab shares with its machine, or wake up in the middle of a test.
+MASKED = """systemd-sysctl.service systemd-udevd.service systemd-udev-trigger.service systemd-modules-load.service
+    systemd-binfmt.service systemd-pstore.service systemd-timesyncd.service console-getty.service
+    apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer e2scrub_all.timer fstrim.timer"""
+
+FILL_REPOSITORY = f"""
+mkdir -p /srv/packages/partial
+apt-get update
+apt-get install --yes --download-only --no-install-recommends -o Dir::Cache::archives=/srv/packages {REPOSITORY}
+cd /srv/packages
+rm -r partial lock
+apt-ftparchive packages . >Packages
+apt-ftparchive release . >/Release && mv /Release .
+rm -rf /etc/apt/sources.list.d/* /var/cache/apt/archives/*.deb
+echo 'deb [trusted=yes] file:/srv/packages ./' >/etc/apt/sources.list
+apt-get update
+echo force-unsafe-io >/etc/dpkg/dpkg.cfg.d/lab
+printf 'path-exclude=/usr/share/%s/*\\n' doc man >>/etc/dpkg/dpkg.cfg.d/lab
+useradd --create-home --shell /bin/bash --uid 2000 admin
+useradd --create-home --shell /bin/bash --uid 2001 researcher
+echo 'admin ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/admin
+for unit in {" ".join(MASKED.split())}; do ln -sf /dev/null /etc/systemd/system/$unit; done
+rm -f /etc/hostname
+: >/etc/machine-id
+: >/etc/resolv.conf
+"""
+INSTALL_SLURM = f"""
+printf '#!/bin/sh\\nexit 101\\n' >/usr/sbin/policy-rc.d
+chmod +x /usr/sbin/policy-rc.d
+apt-get install --yes --no-install-recommends {SLURM}
+rm /usr/sbin/policy-rc.d
+systemctl disable slurmctld slurmd
+"""
+
+
+def layers(release, slurm=False):
+    """The image's folders, topmost first, built if they are not cached."""
+    if release not in RELEASES:
+        raise LabError(f"unknown release {release!r}; choose from {', '.join(RELEASES)}")
+    base = _cached(release, BASE + FILL_REPOSITORY, lambda root: _bootstrap(release, root))
+    if not slurm:
+        return [base]
+    return [_cached(f"{release}-slurm", base.name + INSTALL_SLURM, lambda top: _add_slurm(base, top)), base]
+
+
+def _cached(name, recipe, build):
+    folder = CACHE / f"{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:10]}"
+    CACHE.mkdir(mode=0o700, exist_ok=True)
+    with (CACHE / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            say(f"building the {name} image in {CACHE}; this is done once")
+            scratch = CACHE / f"{name}.partial"
+            shutil.rmtree(scratch, ignore_errors=True)
+            (scratch / "root").mkdir(parents=True)
+            (scratch / "root").chmod(0o755)
+            try:
+                build(scratch / "root")
+                (scratch / "root").rename(folder)
+            finally:
+                shutil.rmtree(scratch)
+    return folder
+
+
+def _isolated(*argv):
+    """Mounts and processes end with the command, so a crash leaves neither behind."""
+    keep = {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}
+    env = {**keep, "PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "DEBIAN_FRONTEND": "noninteractive"}
+    sh("unshare", "--mount", "--pid", "--kill-child", "--mount-proc", *argv, env=env)
+
+
+def _bootstrap(release, root: Path):
+    include = "--include=" + ",".join(BASE.split())
+    _isolated("debootstrap", "--variant=minbase", f"--keyring={KEYRING}", include, release, root)
+    _isolated("chroot", root, "sh", "-ec", FILL_REPOSITORY)
+
+
+def _add_slurm(base: Path, top: Path):
+    work, merged = top.with_name("work"), top.with_name("merged")
+    work.mkdir()
+    merged.mkdir()
+    script = 'mount -t overlay overlay -o "$1" "$2"; mount -t proc proc "$2/proc"; chroot "$2" sh -ec "$3"'
+    _isolated("sh", "-ec", script, "sh", f"lowerdir={base},upperdir={top},workdir={work}", merged, INSTALL_SLURM)
