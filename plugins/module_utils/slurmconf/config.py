@@ -1,0 +1,95 @@
+"""A whole configuration: its files, and what Slurm makes of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from .catalog import HOOKS, HOOKS_ACCUMULATE_FROM, RECORDS
+from .includes import Reader, Version
+from .records import Partition, each_node, each_partition
+from .syntax import Statement, escape, join_lines
+
+__all__ = ["Config", "Partition", "Setting", "Version"]
+
+# The line that sets a global key: `.key`, `.value`, `.path` and `.line`.
+Setting = Statement
+
+
+@dataclass(frozen=True, eq=False)
+class Config:
+    """Never changed once loaded. `nodes` and `partitions` are built, and may be refused, on first use."""
+
+    path: Path
+    version: Version | None
+    files: dict[Path, bytes] = field(repr=False)
+    # All but the Include lines, in the order that Slurm meets them.
+    statements: tuple[Statement, ...] = field(repr=False)
+    # Each Include line of the main file, with every file that it brings in.
+    includes: dict[int, list[Path]] = field(repr=False)
+
+    @classmethod
+    def load(cls, path: Path, version: Version | None = None, overlay: Mapping[Path, bytes] | None = None) -> Config:
+        """Read a file and its includes. Content in `overlay` stands in for the disk's."""
+        path = path.absolute()
+        reader = Reader(path, version, overlay or {})
+        return cls(path, version, reader.files, tuple(reader.statements), reader.reach)
+
+    def repeats(self, key: str) -> bool:
+        """Whether every line of this canonical key counts. An unknown version is taken for a current one."""
+        if key in HOOKS:
+            return self.version is None or self.version >= HOOKS_ACCUMULATE_FROM
+        return key == "SlurmctldHost"
+
+    def occurrences(self, key: str) -> list[Setting]:
+        """Every line that sets a key, overridden or not."""
+        return list(self._by_key.get(key.lower(), ()))
+
+    def all(self, key: str) -> list[Setting]:
+        """The lines of a key that take effect."""
+        found = self.occurrences(key)
+        return found if found and self.repeats(found[0].key) else found[-1:]
+
+    def get(self, key: str) -> Setting | None:
+        """The line that takes effect: the last, but of several SlurmctldHost lines the primary's."""
+        found = self.all(key)
+        if not found:
+            return None
+        return found[0] if found[0].key == "SlurmctldHost" else found[-1]
+
+    @cached_property
+    def settings(self) -> dict[str, str | list[str]]:
+        """Values in effect. SlurmctldHost is always a list; a hook is one when several run."""
+        settings: dict[str, str | list[str]] = {}
+        for key in self._by_key:
+            found = self.all(key)
+            several = len(found) > 1 or found[0].key == "SlurmctldHost"
+            settings[found[0].key] = [setting.value for setting in found] if several else found[0].value
+        return settings
+
+    @cached_property
+    def nodes(self) -> dict[str, dict[str, str]]:
+        nodes: dict[str, dict[str, str]] = {}
+        for name, attributes, _ in each_node(self.statements):
+            nodes.setdefault(name, attributes)
+        return nodes
+
+    @cached_property
+    def partitions(self) -> dict[str, Partition]:
+        return {statement.value: partition for partition, statement in each_partition(self.statements, self.nodes)}
+
+    def flatten(self) -> tuple[bytes, list[tuple[Path, int]]]:
+        """One file without includes that Slurm reads as it reads these, and where each of its lines came from."""
+        lines = [escape(statement.text) + "\n" for statement in self.statements]
+        return join_lines(lines), [(statement.path, statement.line) for statement in self.statements]
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[Statement]]:
+        index: dict[str, list[Statement]] = {}
+        for statement in self.statements:
+            # Several pairs after an unknown key are a record of some later Slurm.
+            if statement.key not in RECORDS and len(statement.pairs) == 1:
+                index.setdefault(statement.key.lower(), []).append(statement)
+        return index
