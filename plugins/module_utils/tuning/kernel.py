@@ -1,0 +1,105 @@
+"""Reads and writes kernel settings ("knobs") for trimtab.hpc.tune_node.
+
+A knob is a sysctl (`net.core.somaxconn`) or a setting of one interface (`txqueuelen:eth0`, `rx_ring:eth0`).
+A copy of this file runs at boot to restore them, so it imports only the standard library.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import fcntl
+import json
+import os
+import socket
+import struct
+import sys
+from pathlib import Path
+
+# From linux/sockios.h and linux/ethtool.h.
+SIOCGIFTXQLEN, SIOCSIFTXQLEN, SIOCETHTOOL = 0x8942, 0x8943, 0x8946
+ETHTOOL_GRINGPARAM, ETHTOOL_SRINGPARAM = 0x10, 0x11
+IFREQ_SIZE = 40
+RINGPARAM = struct.Struct("9I")
+RING_MAXIMUM = {"rx_ring": 1, "tx_ring": 4}
+RING_CURRENT = {"rx_ring": 5, "tx_ring": 8}
+
+DOTS_FOR_SLASHES = str.maketrans("./", "/.")
+
+
+def _ioctl(request: int, interface: str, layout: str, value: int) -> bytes:
+    ifreq = struct.pack(f"16s{layout}", os.fsencode(interface), value).ljust(IFREQ_SIZE, b"\0")
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
+        return fcntl.ioctl(handle, request, ifreq)
+
+
+def ethtool(interface: str, command: bytes, size: int) -> bytes:
+    """Send one ethtool command in a buffer of `size` bytes, and return the buffer."""
+    buffer = ctypes.create_string_buffer(command, size)
+    _ioctl(SIOCETHTOOL, interface, "P", ctypes.addressof(buffer))
+    return buffer.raw
+
+
+def _rings(interface: str) -> list[int]:
+    return list(RINGPARAM.unpack(ethtool(interface, struct.pack("I", ETHTOOL_GRINGPARAM), RINGPARAM.size)))
+
+
+def sysctl_path(name: str) -> Path:
+    return Path("/proc/sys", name.translate(DOTS_FOR_SLASHES))
+
+
+def read(knob: str) -> str | None:
+    """The live value with single spaces between its fields, or None when this host has no such knob."""
+    setting, _, interface = knob.partition(":")
+    try:
+        if not interface:
+            return " ".join(sysctl_path(knob).read_text(encoding="utf-8").split())
+        if setting == "txqueuelen":
+            return str(struct.unpack_from("16xi", _ioctl(SIOCGIFTXQLEN, interface, "i", 0))[0])
+        return str(_rings(interface)[RING_CURRENT[setting]])
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENODEV, errno.EOPNOTSUPP):
+            return None
+        raise
+
+
+def ring_maximum(knob: str) -> int:
+    setting, _, interface = knob.partition(":")
+    return _rings(interface)[RING_MAXIMUM[setting]]
+
+
+def write(knob: str, value: str) -> None:
+    setting, _, interface = knob.partition(":")
+    if not interface:
+        sysctl_path(knob).write_text(f"{value}\n", encoding="utf-8")
+    elif setting == "txqueuelen":
+        _ioctl(SIOCSIFTXQLEN, interface, "i", int(value))
+    else:
+        rings = _rings(interface)
+        rings[0], rings[RING_CURRENT[setting]] = ETHTOOL_SRINGPARAM, int(value)
+        ethtool(interface, RINGPARAM.pack(*rings), RINGPARAM.size)
+
+
+def satisfies(current: str, value: str, floor: bool) -> bool:
+    return int(current) >= int(value) if floor else current == value
+
+
+def restore_at_boot(settings: Path) -> int:
+    """Apply every stored knob that can be applied. Returns 1 if the kernel refused any."""
+    status = 0
+    for knob, wanted in json.loads(settings.read_bytes())["knobs"].items():
+        try:
+            current = read(knob)
+            if current is None:
+                print(f"{knob}: not on this host now, skipped")
+            elif not satisfies(current, wanted["value"], wanted["floor"]):
+                write(knob, wanted["value"])
+                print(f"{knob}: {current} -> {wanted['value']}")
+        except OSError as error:
+            print(f"{knob}: cannot set {wanted['value']}: {error.strerror}")
+            status = 1
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(restore_at_boot(Path(sys.argv[1])))
