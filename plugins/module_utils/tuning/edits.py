@@ -62,8 +62,11 @@ class Edit:
 
 def edits_for(wanted: Mapping[Path, str | None], mode: int = 0o644) -> list[Edit]:
     """The edits that bring files to the wanted text; none for those that have it."""
+    edits = []
     for path, text in wanted.items():
-        if text is not None and path.is_char_device():
-            raise TrimtabError(f"{path} is masked (a link to /dev/null); remove the link first")
-    edits = (Edit(path, text_of(path), text, mode) for path, text in wanted.items())
-    return [edit for edit in edits if edit.before != edit.after]
+        if path.is_char_device():
+            if text is not None:
+                raise TrimtabError(f"{path} is masked (a link to /dev/null); remove the link first")
+        elif (current := text_of(path)) != text:
+            edits.append(Edit(path, current, text, mode))
+    return edits

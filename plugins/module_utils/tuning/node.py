@@ -68,7 +68,7 @@ def _remove(check_mode: bool) -> dict[str, Any]:
             if disable:
                 ENABLED.unlink()
                 undo.callback(ENABLED.symlink_to, UNIT)
-            if UNIT.exists() and systemd_is_running():
+            if UNIT.is_file() and systemd_is_running():
                 _retire_unit()
             _change_boot(edits, False, undo)
             steps = [_put_back(step, undo) for step in steps]
