@@ -1,0 +1,167 @@
+#!/usr/bin/python
+# SPDX-License-Identifier: GPL-3.0-or-later
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: prolog_audit
+short_description: Find the calls in Slurm's hooks that slow or break large jobs
+version_added: 0.1.0
+description:
+  - Reads Prolog, Epilog and other hook scripts, with the files that they source or run, and finds Slurm RPCs, cloud
+    calls, DNS lookups, other network calls and loops over the job's hosts.
+  - Estimates how often each happens in one launch, and says which lines the tagger replaces.
+  - Shell and Python are parsed on the controller. Anything else is reported as not analysed.
+  - It changes nothing and runs no script. Findings do not fail the task. No text of a script is returned.
+author: The Trimtab maintainers
+requirements:
+  - tree-sitter and tree-sitter-bash on the controller, to read shell scripts
+attributes:
+  action:
+    description: Has an action plugin, which does the analysis on the controller.
+    support: full
+  check_mode:
+    description: Gives the same result in check mode.
+    support: full
+  diff_mode:
+    description: Changes nothing, so it has no diff.
+    support: none
+options:
+  paths:
+    description:
+      - Absolute paths or globs of scripts that run on every node of a job. They are reported as V(Prolog).
+      - At least one of O(paths) and O(hooks) is required.
+    type: list
+    elements: str
+  hooks:
+    description:
+      - Absolute paths or globs, one or a list, by slurm.conf key.
+      - V(Prolog) and V(Epilog) count once for each node, V(TaskProlog) and V(TaskEpilog) once for each task, and
+        V(PrologSlurmctld), V(EpilogSlurmctld), V(SrunProlog) and V(SrunEpilog) once.
+    type: dict
+  cluster_size:
+    description: The number of nodes in the job that the estimates are for.
+    type: int
+    default: 100
+  tasks_per_node:
+    description: The tasks on each node, for the estimates of task hooks.
+    type: int
+    default: 1
+  waive:
+    description:
+      - Findings to move from RV(findings) to RV(waived).
+      - Each is a rule's name, or a mapping of C(rule), C(path) (which may be a glob), C(line) and C(reason) that gives
+        at least a rule or a path.
+      - "A script can waive its own line with a comment on it or just above it: C(# trimtab: waive controller-rpc)."
+    type: list
+    elements: raw
+  _read:
+    description: Internal. The files that the action plugin asks the host for. A task cannot set it.
+    type: list
+    elements: str
+"""
+
+EXAMPLES = r"""
+- name: Audit the node prologs
+  trimtab.hpc.prolog_audit:
+    paths: [/etc/slurm/prolog.d/*]
+    cluster_size: 194
+  register: audit
+
+- name: Say what was found
+  ansible.builtin.debug:
+    msg: "{{ audit.summary }}"
+
+- name: Fail on calls that grow with the square of a job's size
+  trimtab.hpc.prolog_audit:
+    hooks:
+      Epilog: [/etc/slurm/epilog.sh]
+      PrologSlurmctld: [/etc/slurm/prolog-controller.py]
+    cluster_size: 194
+    waive:
+      - {rule: controller-rpc, path: /etc/slurm/epilog.sh, line: 12, reason: Runs only on a broken node}
+  register: audit
+  failed_when: audit is failed or audit.findings | selectattr('severity', 'eq', 'critical') | list | length > 0
+"""
+
+RETURN = r"""
+findings:
+  description: What was found, worst first.
+  returned: success
+  type: list
+  elements: dict
+  contains:
+    rule:
+      description: V(controller-rpc), V(cloud-api), V(dns), V(network), V(per-host-loop), V(missing-hook) or
+        V(not-analysed).
+      type: str
+    severity:
+      description: V(critical), V(warning) or V(info).
+      type: str
+    path:
+      description: The file that holds the line, or the pattern that matched nothing.
+      type: str
+    line:
+      description: The line, or 0 for a whole file.
+      type: int
+    message:
+      description: A sentence that names the command and its cost.
+      type: str
+    hook:
+      description: The slurm.conf key through which the line is reached.
+      type: str
+    calls_per_launch:
+      description: The calls, or a loop's passes, for one job on O(cluster_size) nodes. 0 for what was not analysed.
+      type: int
+    growth:
+      description: The power of the job's node count that the calls grow with.
+      type: int
+    replaced_by_tagger:
+      description: Whether the line tags instances, or serves only a line that does.
+      type: bool
+waived:
+  description: Waived findings, each also with C(waived_by) (V(option) or V(comment)) and the option's C(reason).
+  returned: success
+  type: list
+  elements: dict
+scripts:
+  description: Every file that was reached.
+  returned: success
+  type: list
+  elements: dict
+  contains:
+    path:
+      description: The file.
+      type: str
+    language:
+      description: V(shell), V(python), or empty.
+      type: str
+    analysed:
+      description: Whether all of it was parsed.
+      type: bool
+    reason:
+      description: Why it was not.
+      type: str
+summary:
+  description: Plain sentences to print, worst first.
+  returned: success
+  type: list
+  elements: str
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ansible_collections.trimtab.hpc.plugins.module_utils.hook_files import OPTIONS, read_all
+from ansible_collections.trimtab.hpc.plugins.module_utils.reporting import failing_cleanly
+
+
+def main() -> None:
+    module = AnsibleModule({**OPTIONS, "_read": {"type": "list", "elements": "str"}}, supports_check_mode=True)
+    if module.params["_read"] is None:
+        module.fail_json(msg="Call this by its full name, trimtab.hpc.prolog_audit, so that its action plugin runs.")
+    with failing_cleanly(module):
+        module.exit_json(changed=False, files=read_all(module.params["_read"]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""What the library calls in a Python hook do."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from .scope import Scope
+from .tools import Call, Purpose, cloud_call, http_call
+from .values import EMPTY, UNKNOWN, Place, Role, Value, derived, joined
+
+if TYPE_CHECKING:
+    from .runner import Runner
+
+ITEM = "\x1f"  # Parts the items in a list's text.
+_CLOUD = {"boto3", "botocore", "googleapiclient", "google", "azure", "oci"}
+_HTTP = {"requests", "httpx", "urllib3"}
+KNOWN_MODULES = frozenset({*_CLOUD, *_HTTP, "pyslurm", "dns", "hostlist", "ClusterShell", "paramiko", "yaml"})
+_STARTS = re.compile(
+    r"subprocess\.(run|call|check_call|check_output|Popen|get(status)?output)|os\.(system|popen|exec\w+)"
+)
+_RESOLVES = re.compile(
+    r"socket\.(gethostby(name|name_ex|addr)|getaddrinfo|getnameinfo|getfqdn)|dns\.resolver\.(resolve|query)"
+)
+_SETS_UP = re.compile(r"[A-Z].*|client|resource|create_client|get_session|get_paginator|get_waiter|build")
+_KEEPS = {"decode", "encode", "strip", "rstrip", "splitlines", "read", "readlines", "communicate", "resolve"}
+_CASTS = {"str", "int", "list", "sorted", "tuple", "pathlib.Path", "os.path.abspath", "os.path.realpath"}
+_WORKS = re.compile(r"(os|shutil)\.\w+|.*\.write(_text|_bytes)?")
+
+
+def library_call(
+    runner: Runner, scope: Scope, place: Place, name: str, owner: Value, args: list[Value]
+) -> Value | None:
+    """Record a call to a library that we know, and return its result; None for any other."""
+    first = args[0] if args else EMPTY
+    if _STARTS.fullmatch(name):
+        return _start(runner, scope, place, joined(args[:1] + args[2:], ITEM) if "execl" in name else first)
+    if name in {"os.getenv", "os.environ.get"}:
+        return scope.get(first.text)
+    if name in {"sys.exit", "exit", "quit", "os._exit"}:
+        if first.text not in {"", "0"}:
+            runner.trace.work(args)
+        runner.trace.stop()
+        return Value()
+    if name == "print":
+        scope.variables["sys.stdout"] = derived([scope.get("sys.stdout"), *args, Value(degree=len(runner.trace.loops))])
+        return Value()
+    result = _remote(runner, place, name, owner, args) or _local(name, owner, args)
+    if result is None and _WORKS.fullmatch(name):
+        runner.trace.work(args)
+    return result
+
+
+def _start(runner: Runner, scope: Scope, place: Place, command: Value) -> Value:
+    if ITEM not in command.text and re.search(r"""[|;&$`<>()\n'"]""", command.text):
+        return runner.inline(command, scope.child([], EMPTY), place)
+    words = command.text.split(ITEM if ITEM in command.text else None)
+    return runner.command([command.reading(word) for word in words], EMPTY, scope, place)
+
+
+def _remote(runner: Runner, place: Place, name: str, owner: Value, args: list[Value]) -> Value | None:
+    module, last, trace = name.partition(".")[0], name.rpartition(".")[2], runner.trace
+    texts = [arg.text for arg in args]
+    if module in _CLOUD or owner.role is Role.CLOUD_CLIENT:
+        if _SETS_UP.fullmatch(last) or owner.role is not Role.CLOUD_CLIENT:
+            return derived(args).item(Role.CLOUD_CLIENT)
+        answer = trace.call(place, cloud_call("The cloud SDK", [last]), [owner, *args])
+        return replace(answer, role=Role.CLOUD_CLIENT) if last in {"filter", "all"} else answer
+    if _RESOLVES.fullmatch(name):
+        return trace.call(place, Call("dns", name, Purpose.LOOKUP), args)
+    if module in _HTTP or owner.role is Role.HTTP_CLIENT or name == "urllib.request.urlopen":
+        if last[:1].isupper() or last == "session":
+            return Value(role=Role.HTTP_CLIENT)
+        if last in {"get", "put", "post", "patch", "delete", "head", "request", "urlopen"}:
+            return trace.call(place, http_call("An HTTP request", texts), args)
+    if module == "pyslurm" and "hostlist" not in name:
+        return trace.call(place, Call("controller-rpc", "pyslurm"), args)
+    if name in {"socket.create_connection", "paramiko.SSHClient"}:
+        return trace.call(place, Call("network", name), args)
+    return None
+
+
+def _local(name: str, owner: Value, args: list[Value]) -> Value | None:
+    last, first = name.rpartition(".")[2], args[0] if args else EMPTY
+    if name in {"socket.gethostname", "platform.node"}:
+        return Value(role=Role.THIS_HOST)
+    if last in {"expand_hostlist", "NodeSet"}:
+        return replace(derived(args), role=Role.HOSTS if first.degree else Role.NONE)
+    if name in {"len", "range"}:
+        counts = any(arg.role is Role.HOST_COUNT for arg in args)
+        return first.count() if name == "len" else replace(derived(args), degree=int(counts))
+    if name == "shlex.split" or last == "split":
+        whole = first if name == "shlex.split" else owner
+        return whole.reading(ITEM.join(whole.text.split()))
+    if name in _CASTS or name == "urllib.request.Request":
+        return first
+    if name == "os.path.dirname":
+        return first.reading(posixpath.dirname(first.text) or UNKNOWN)
+    if name == "os.path.join":
+        return joined(args, "/")
+    if last == "format":
+        return derived([owner, *args]).reading(re.sub(r"\{[^}]*\}", UNKNOWN, owner.text))
+    return owner if last in _KEEPS and owner.text else None

@@ -1,0 +1,115 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Which commands leave the node. Names in reports come from these tables, so no argument can reach one."""
+
+from __future__ import annotations
+
+import re
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class Purpose(Enum):
+    TAG = auto()
+    LOOKUP = auto()  # Changes nothing, so it is needed only as long as its answer is.
+    JOB = auto()  # Reads the job's own record, as the tagger does.
+    OTHER = auto()
+
+
+class Call(NamedTuple):
+    rule: str
+    name: str
+    purpose: Purpose = Purpose.OTHER
+    shared: bool = True  # Whether all nodes' calls land on one service.
+
+
+_SLURM_READERS = {"squeue", "sinfo", "sacct", "sstat", "sshare", "sprio", "sdiag", "sreport"}
+_SLURM_OTHERS = {"sacctmgr", "scancel", "sbatch", "srun", "salloc", "sbcast", "strigger", "sattach", "scrontab"}
+_SCONTROL_VERBS = {"update", "requeue", "requeuehold", "hold", "release", "notify", "reconfigure", "reboot", "ping"}
+_SCONTROL_LOCAL = {"listpids", "listjobs", "liststeps", "version", "help", "errnumstr"}
+_CLOUD = {"aws", "az", "gcloud", "gsutil", "oci", "openstack", "ibmcloud", "pcluster", "s3cmd", "s5cmd", "azcopy"}
+_METADATA = {"ec2-metadata", "ec2metadata"}
+_DNS = {"nslookup", "dig", "host", "drill", "delv", "resolvectl", "dnsdomainname"}
+_HTTP = {"curl", "wget"}
+_NETWORK = {"ssh", "scp", "sftp", "pdsh", "pdcp", "clush", "nc", "ncat", "ping", "ldapsearch", "mysql", "psql"}
+REMOTE = _SLURM_READERS | _SLURM_OTHERS | _CLOUD | _METADATA | _DNS | _HTTP | _NETWORK | {"scontrol", "getent"}
+
+_EC2 = {
+    "createtags": ("create-tags", Purpose.TAG),
+    "deletetags": ("delete-tags", Purpose.TAG),
+    "describetags": ("describe-tags", Purpose.LOOKUP),
+    "describeinstances": ("describe-instances", Purpose.LOOKUP),
+    "describenetworkinterfaces": ("describe-network-interfaces", Purpose.LOOKUP),
+}
+_METADATA_URL = re.compile(r"169\.254\.169\.254|fd00:ec2::254|metadata\.google\.internal|//instance-data\b")
+_CLOUD_URL = re.compile(r"\.(amazonaws\.com|api\.aws|googleapis\.com|azure\.com|windows\.net|oraclecloud\.com)\b")
+
+
+def classify(name: str, args: list[str]) -> Call | None:
+    """The call that this command makes, or None if it stays on the node."""
+    if args in (["--version"], ["-V"], ["--help"]):
+        return None
+    if name == "scontrol":
+        return _scontrol(args)
+    if name in _SLURM_READERS | _SLURM_OTHERS:
+        return Call("controller-rpc", name, Purpose.LOOKUP if name in _SLURM_READERS else Purpose.OTHER)
+    if name in _CLOUD:
+        return None if args[:1] == ["configure"] else cloud_call(name, args)
+    if name in _METADATA:
+        return Call("cloud-api", name, Purpose.LOOKUP, shared=False)
+    if name in _DNS or _resolves(name, args):
+        return Call("dns", name, Purpose.LOOKUP)
+    if name in _HTTP:
+        return http_call(name, args)
+    if name in _NETWORK or (name == "rsync" and any(re.match(r"[^-/][^/]*:", arg) for arg in args)):
+        return Call("network", name)
+    return None
+
+
+def cloud_call(client: str, args: list[str]) -> Call:
+    for arg in args:
+        known = _EC2.get(re.sub("[-_]", "", arg.lower()))
+        if known:
+            return Call("cloud-api", f"{client} ec2 {known[0]}", known[1])
+    return Call("cloud-api", client)
+
+
+def http_call(client: str, args: list[str]) -> Call:
+    text = " ".join(args)
+    if _METADATA_URL.search(text):
+        return Call("cloud-api", f"{client} (instance metadata)", Purpose.LOOKUP, shared=False)
+    return Call("cloud-api" if _CLOUD_URL.search(text) else "network", client)
+
+
+def expands_hosts(name: str, args: list[str]) -> bool:
+    """Whether the command prints a host list one name at a time."""
+    if name == "scontrol":
+        verb, entity = _scontrol_words(args)
+        return _abbreviates(verb, "show", 3) and _abbreviates(entity, "hostnames", 5)
+    return name in {"nodeset", "cluset", "hostlist"} and bool({"-e", "--expand"} & set(args))
+
+
+def _scontrol(args: list[str]) -> Call | None:
+    verb, entity = _scontrol_words(args)
+    if verb in _SCONTROL_LOCAL:
+        return None
+    if not _abbreviates(verb, "show", 3):
+        return Call("controller-rpc", f"scontrol {verb}" if verb in _SCONTROL_VERBS else "scontrol")
+    if _abbreviates(entity, "hostnames", 5) or _abbreviates(entity, "hostlistsorted", 5):
+        return None
+    return Call("controller-rpc", "scontrol show", Purpose.JOB if entity.startswith("job") else Purpose.LOOKUP)
+
+
+def _scontrol_words(args: list[str]) -> tuple[str, str]:
+    words = [arg.lower().partition("=")[0] for arg in args if not arg.startswith("-")] + ["", ""]
+    return words[0], words[1]
+
+
+def _abbreviates(word: str, whole: str, least: int) -> bool:
+    return len(word) >= least and whole.startswith(word)
+
+
+def _resolves(name: str, args: list[str]) -> bool:
+    if name == "getent":
+        return bool({"hosts", "ahosts", "ahostsv4", "ahostsv6"} & set(args))
+    flags = {"-f", "--fqdn", "--long", "-d", "--domain", "-i", "--ip-address", "-A", "--all-fqdns"}
+    return name == "hostname" and bool(flags & set(args))

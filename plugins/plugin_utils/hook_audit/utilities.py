@@ -1,0 +1,92 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Everyday commands: those that run another one, and those that only pass text along."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from dataclasses import replace
+
+from .values import EMPTY, UNKNOWN, Role, Value, derived, joined
+
+# For each wrapper: its options that take a value, and how many operands come before the command.
+WRAPPERS = {
+    "sudo": ("-u -g -h -p -C -D -R -T -U --user --group --chdir", 0),
+    "doas": ("-u -C", 0),
+    "runuser": ("-u -g -G --user --group", 0),
+    "env": ("-u -C --unset --chdir", 0),
+    "timeout": ("-s -k --signal --kill-after", 1),
+    "nice": ("-n --adjustment", 0),
+    "ionice": ("-c -n --class --classdata", 0),
+    "stdbuf": ("-i -o -e", 0),
+    "time": ("-f -o --format --output", 0),
+    "exec": ("-a", 0),
+    "flock": ("-w -E --timeout --wait", 1),
+    "systemd-run": ("-u -p -E --unit --property --uid --gid --slice", 0),
+    "xargs": ("-a -d -E -I -L -n -P -s --max-args --max-procs --delimiter --arg-file", 0),
+    "parallel": ("-j -P -n -I --jobs", 0),
+    **dict.fromkeys(("taskset", "chrt", "chroot"), ("", 1)),
+    **dict.fromkeys(("nohup", "setsid", "command", "builtin", "numactl"), ("", 0)),
+}
+_FILTERS = "grep egrep fgrep awk gawk sed cut tr sort uniq cat tac paste jq tee rev column expr bc"
+_QUIET = ": true false sleep wait set unset shopt umask ulimit logger date id test ["
+
+
+def unwrap(name: str, args: list[Value]) -> list[Value]:
+    """The command that a wrapper runs."""
+    valued, operands = WRAPPERS[name]
+    index = 0
+    while index < len(args) and re.match(r"-|\w+=", args[index].text):
+        index += 2 if args[index].text in valued.split() else 1
+    return args[index + operands :]
+
+
+def runs_per_item(name: str, options: list[str]) -> bool:
+    """Whether xargs or parallel starts its command for each item, and not once for all."""
+    return name == "parallel" or any(re.match(r"-[rt0]*[IiLln]|--(max-args|max-lines|replace)", o) for o in options)
+
+
+def printed(name: str, args: list[Value], stdin: Value) -> Value | None:
+    """The output of a command that does no work of its own; None for any other."""
+    operands = [arg for arg in args if not arg.text.startswith("-")]
+    if name in _QUIET.split():
+        return derived(args).item().reading(UNKNOWN if name in {"date", "id"} else "")
+    if name == "echo":
+        return joined(operands, " ")
+    if name == "printf":
+        return joined(operands[1:], " ") if operands and operands[0].text in {"%s", "%s\\n"} else derived(args)
+    if name == "hostname" or (name == "uname" and [arg.text for arg in args] == ["-n"]):
+        return Value(role=Role.THIS_HOST if {arg.text for arg in args} <= {"-s", "--short", "-n"} else Role.NONE)
+    if name == "seq":
+        return replace(derived(args), degree=int(any(arg.role is Role.HOST_COUNT for arg in args)))
+    if name in {"dirname", "basename", "which", "type", "ls"} and operands:
+        return _path(name, operands[0])
+    return _filtered(name, args, stdin)
+
+
+def _path(name: str, operand: Value) -> Value:
+    if name == "dirname":
+        return operand.reading(posixpath.dirname(operand.text) or UNKNOWN)
+    if name == "basename":
+        return operand.reading(posixpath.basename(operand.text))
+    if name == "ls" and "*" not in operand.text:
+        return operand.reading("*")
+    return operand
+
+
+def _filtered(name: str, args: list[Value], stdin: Value) -> Value | None:
+    options = "".join(arg.text for arg in args)
+    if name == "wc":
+        return stdin.count()
+    if name in {"head", "tail"}:
+        if options in {"-1", "-n1", "--lines=1"}:
+            return stdin.first()
+        return derived([stdin]) if re.search(r"\+|-n-", options) else stdin.item()
+    if (name, options) in {("sed", "-n1p"), ("sed", "1q"), ("awk", "NR==1")}:
+        return stdin.first()
+    if name == "grep" and "BatchHost" in options and stdin.origins and "-v" not in options:
+        return stdin.item(Role.ONE_HOST)
+    keeps_role = name in {"cat", "tee", "uniq"} or (name == "sort" and "R" not in options)
+    if keeps_role or (name, options) in {("cut", "-d.-f1"), ("cut", "-d=-f2")}:
+        return stdin if stdin != EMPTY else Value()
+    return derived([stdin, *(arg.item() for arg in args)]) if name in _FILTERS.split() else None
