@@ -18,6 +18,7 @@ from .syntax import Statement
 # A place, and a message that stays the same when lines move.
 _Fault = tuple[Statement, str]
 
+_REQUIRED = (("ClusterName",), ("SlurmctldHost", "ControlMachine"))
 _GLOB_HOOKS = ("Prolog", "Epilog")
 _PROGRAMS = (
     *_GLOB_HOOKS,
@@ -37,6 +38,9 @@ def check_change(before: Config | None, after: Config, check_hooks: bool = True)
     """Refuse the faults that `after` has and `before` had not. Without `check_hooks` no file is looked at."""
     old: set[str] = set()
     if before is not None:
+        for keys in _REQUIRED:
+            if any(map(before.get, keys)) and not any(map(after.get, keys)):
+                raise TrimtabError(f"{after.path}: Slurm cannot start without {keys[0]}")
         try:
             for _, message in _faults(before, check_hooks):
                 old.add(message)

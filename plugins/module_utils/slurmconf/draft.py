@@ -97,4 +97,4 @@ class Draft:
 
 
 def _tokens(literal: str) -> list[str]:
-    return re.findall(r'[^,"]+,?|[,"]', literal)
+    return re.findall(r'[^,"]+|[,"]', literal)

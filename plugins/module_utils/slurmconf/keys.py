@@ -135,10 +135,10 @@ def same_value(key: str, left: str, right: str) -> bool:
 
 
 def redact(text: str) -> str:
-    """Config text with its passwords hidden: also those in comments and URLs. The count of lines stays."""
+    """Config text fit to show: passwords hidden, in comments and URLs too, and bytes that are not UTF-8 replaced."""
     lines = []
     continued = False
-    for line in text.split("\n"):
+    for line in text.encode("utf-8", "surrogateescape").decode("utf-8", "replace").split("\n"):
         secret = _SECRET.search(line)
         if continued or secret:
             kept = line[: secret.end()] if secret and not continued else ""

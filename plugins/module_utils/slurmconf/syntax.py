@@ -142,6 +142,11 @@ def _pairs(text: str) -> tuple[tuple[str, str], ...]:
         raise TrimtabError(_complaint(text, position))
     if key in GLOBAL and len(pairs) > 1:
         raise TrimtabError(f"Slurm reads one setting per line, and another follows {GLOBAL[key].name}")
+    if key in RECORD_NAMES and "=" in pairs[0][1]:
+        raise TrimtabError(
+            f"the name after {RECORD_NAMES[key]}= runs into the next key; "
+            "look for a missing name, a stray quote or a no-break space"
+        )
     name = GLOBAL[key].name if key in GLOBAL else RECORD_NAMES.get(key, pairs[0][0])
     return ((name, pairs[0][1]), *pairs[1:])
 

@@ -1,0 +1,58 @@
+"""Reading slurm.conf takes time in proportion to its size: ten times the nodes, about ten times the time."""
+
+import sys
+import time
+from pathlib import Path
+
+from tests.support import ROOT
+
+sys.path.insert(0, str(ROOT / "collections"))
+
+from ansible_collections.trimtab.hpc.plugins.module_utils.slurmconf.checks import check_change
+from ansible_collections.trimtab.hpc.plugins.module_utils.slurmconf.config import Config
+from ansible_collections.trimtab.hpc.plugins.module_utils.slurmconf.edit import edit
+
+SMALL, LARGE = 10_000, 100_000
+TARGET = 20  # Linear gives 10, quadratic 100.
+PATH = Path("/benchmark/slurm.conf")
+
+
+def line_per_node(count):
+    lines = [f"NodeName=n{i} NodeAddr=a{i} CPUs=64 Features=rack{i // 100} # node {i}" for i in range(count)]
+    return [*lines, "PartitionName=all Nodes=" + ",\\\n".join(f"n{i}" for i in range(count))]
+
+
+def ranges(count):
+    lines = []
+    for rack in range(count // 100):
+        lines.append(f"NodeName=r{rack}n[00-99] NodeAddr=a{rack}n[00-99] CPUs=64 Features=rack{rack}")
+        lines.append(f"NodeSet=set{rack} Feature=rack{rack}")
+        lines.append(f"PartitionName=rack{rack} Nodes=set{rack}")
+    return [*lines, "PartitionName=all Nodes=ALL"]
+
+
+def seconds(shape, count):
+    """The least processor time of three runs of: load, expand nodes and partitions, edit, check."""
+    data = "\n".join(["ClusterName=big", "SlurmctldHost=head", *shape(count), ""]).encode()
+    times = []
+    for _ in range(3):
+        start = time.process_time()
+        config = Config.load(PATH, overlay={PATH: data})
+        assert len(config.nodes) == len(config.partitions["all"].nodes) == count
+        check_change(config, edit(config, {"MessageTimeout": "30"}))
+        times.append(time.process_time() - start)
+    return min(times)
+
+
+def main():
+    print(f"{'shape':<15}{SMALL:>8,} nodes{LARGE:>9,} nodes   ratio (target: under {TARGET})")
+    ratios = []
+    for shape in (line_per_node, ranges):
+        small, large = seconds(shape, SMALL), seconds(shape, LARGE)
+        ratios.append(large / small)
+        print(f"{shape.__name__:<15}{small:>12.2f} s{large:>13.2f} s{ratios[-1]:>8.1f}")
+    return int(max(ratios) >= TARGET)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
