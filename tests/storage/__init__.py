@@ -1,0 +1,1 @@
+"""Real filesystems that misbehave: stale, stalled and shrinking."""
