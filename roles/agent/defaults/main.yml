@@ -1,0 +1,3 @@
+---
+agent_state: present
+agent_python: /usr/bin/python3

@@ -1,0 +1,51 @@
+"""The `trimtab` command.
+
+Each row of COMMANDS names a module with `add_arguments(parser)` and `run(arguments) -> int`. Only the chosen one is
+imported, so a command pays for no other's libraries.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
+
+GOOD, FAULT, MISUSE = 0, 1, 2
+
+COMMANDS = {
+    "run": ("trimtab_agent.supervisor.command", "run a command, and end it only if it stops making progress"),
+    "wait": ("trimtab_agent.sentinel.wait", "wait for files on a shared filesystem, through stale lookups"),
+    "signal": ("trimtab_agent.sentinel.signal", "publish a file atomically for others to wait on"),
+    "barrier": ("trimtab_agent.sentinel.barrier", "wait until every rank has arrived"),
+    "readcheck": ("trimtab_agent.readcheck.command", "check that this node can read files whole, and how fast"),
+    "liveness": ("trimtab_agent.liveness.command", "tell busy nodes from dead ones"),
+    "cordoner": ("trimtab_agent.cordoner.command", "cordon Kubernetes nodes whose free GPUs are split over NUMA zones"),
+    "tagger": ("trimtab_agent.tagger.command", "keep EC2 cost tags in step with Slurm's jobs"),
+}
+
+
+class MisuseError(TrimtabError):
+    """The command was called or configured wrongly."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="trimtab", description="Services and tools for Slurm GPU clusters.")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, (module_name, summary) in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:
+            module = importlib.import_module(module_name)
+            module.add_arguments(command)
+            command.set_defaults(entry=module.run)
+    arguments = parser.parse_args(words)
+    try:
+        return int(arguments.entry(arguments))
+    except (TrimtabError, OSError) as error:
+        print(f"trimtab: {error}", file=sys.stderr)
+        return MISUSE if isinstance(error, MisuseError) else FAULT
+    except KeyboardInterrupt:
+        return 130

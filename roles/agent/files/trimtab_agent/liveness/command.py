@@ -1,0 +1,113 @@
+"""`trimtab liveness`. Each action imports only what it needs, which keeps the agent small."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
+from trimtab_agent import service
+from trimtab_agent.cli import FAULT, GOOD, MisuseError
+from trimtab_agent.liveness.config import CONFIG_VERSION, Config, parse_config
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(metavar="ACTION", required=True)
+    for name, action, summary in (
+        ("status", _status, "show each node's verdict and the evidence for it"),
+        ("agent", _agent, "run the node agent in the foreground"),
+        ("monitor", _monitor, "run the monitor in the foreground"),
+        ("release", _release, "lift every drain that the monitor holds; stop the monitor first"),
+        ("check", _check, "check the settings"),
+        ("protect", _protect, "give the running slurmd the OOM score that its unit asks for"),
+    ):
+        child = actions.add_parser(name, help=summary, description=summary)
+        child.set_defaults(action=action)
+        if name != "protect":
+            child.add_argument("--config", type=Path, default="/etc/trimtab/liveness.json", help="default: %(default)s")
+        if name == "status":
+            child.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    return int(arguments.action(arguments))
+
+
+def _config(arguments: argparse.Namespace) -> Config:
+    return service.read_config(arguments.config, CONFIG_VERSION, parse_config)
+
+
+def _check(arguments: argparse.Namespace) -> int:
+    _config(arguments)
+    print("The settings are sound.")
+    return GOOD
+
+
+def _status(arguments: argparse.Namespace) -> int:
+    from trimtab_agent.liveness import status
+    from trimtab_agent.liveness.verdict import FAULTS
+
+    found = status.fetch(_config(arguments))
+    print(json.dumps(found, indent=2) if arguments.json else status.as_table(found))
+    return FAULT if found["problems"] or any(node["verdict"] in FAULTS for node in found["nodes"].values()) else GOOD
+
+
+def _agent(arguments: argparse.Namespace) -> int:
+    from trimtab_agent.liveness.agent import run_agent
+
+    config = _config(arguments)
+    if not config.node_name:
+        raise MisuseError(f"{arguments.config} has no node_name, so this host is not a compute node")
+    service.start_logging()
+    stopping = service.stop_on_signal()
+    run_agent(config, stopping)
+    return GOOD if stopping() else FAULT
+
+
+def _monitor(arguments: argparse.Namespace) -> int:
+    from trimtab_agent.liveness.monitor import Monitor
+
+    config = _config(arguments)
+    service.start_logging()
+    with _alone(config):
+        Monitor(config).run(service.stop_on_signal())
+    return GOOD
+
+
+def _release(arguments: argparse.Namespace) -> int:
+    from trimtab_agent.liveness.slurm import Controller
+
+    config = _config(arguments)
+    controller = Controller(config.slurm_conf)
+    with _alone(config):
+        held = [name for name, node in controller.view(0).nodes.items() if node.ours]
+        for name in held:
+            if (node := controller.node(name)).ours:
+                print(controller.resume(name, node, rebooted=True))
+    if not held:
+        print("The monitor holds no drain.")
+    return GOOD
+
+
+def _protect(_arguments: argparse.Namespace) -> int:
+    from trimtab_agent.liveness.protect import protect_slurmd
+
+    print(protect_slurmd())
+    return GOOD
+
+
+@contextmanager
+def _alone(config: Config) -> Iterator[None]:
+    from ansible_collections.trimtab.hpc.plugins.module_utils.files import locked
+
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(Path(config.state_dir) / "lock", timeout=1))
+        except TrimtabError:
+            raise TrimtabError(
+                "a monitor is running here; `systemctl stop trimtab-liveness-monitor` stops it"
+            ) from None
+        yield

@@ -1,0 +1,83 @@
+"""The monitor's findings for people and programs. `status` asks the running monitor, so it is never stale."""
+
+from __future__ import annotations
+
+import json
+import socket
+import threading
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
+from trimtab_agent.liveness.config import Config
+from trimtab_agent.liveness.fleet import Review
+from trimtab_agent.liveness.slurm import SlurmNode, SlurmView
+from trimtab_agent.liveness.verdict import VERDICTS
+
+STATUS_VERSION = 1
+TIMEOUT = 10
+
+
+def describe(review: Review, slurm: SlurmView) -> dict[str, Any]:
+    return {
+        name: {
+            "verdict": finding.verdict,
+            "evidence": finding.evidence,
+            "verdict_seconds": round(review.at - finding.since, 1),
+            "silent_seconds": None if finding.heard_at is None else round(review.at - finding.heard_at, 1),
+            "slurm_state": "+".join(sorted(slurm.nodes.get(name, SlurmNode()).states)),
+            "held": slurm.nodes.get(name, SlurmNode()).ours,
+        }
+        for name, finding in review.findings.items()
+    }
+
+
+def _socket_path(config: Config) -> Path:
+    return Path(config.state_dir) / "status.sock"
+
+
+def serve(config: Config, status: Callable[[], Mapping[str, Any]]) -> None:
+    """Only root may ask: the evidence names users' processes."""
+    path = _socket_path(config)
+    path.unlink(missing_ok=True)
+    server = socket.socket(socket.AF_UNIX)
+    server.bind(str(path))
+    path.chmod(0o600)
+    server.listen()
+
+    def answer() -> None:
+        while True:
+            with suppress(OSError), server.accept()[0] as client:
+                client.settimeout(TIMEOUT)
+                client.sendall(json.dumps({"version": STATUS_VERSION, **status()}).encode())
+
+    threading.Thread(target=answer, daemon=True).start()
+
+
+def fetch(config: Config) -> dict[str, Any]:
+    try:
+        with socket.socket(socket.AF_UNIX) as channel, channel.makefile("rb") as stream:
+            channel.settimeout(TIMEOUT)
+            channel.connect(str(_socket_path(config)))
+            return dict(json.load(stream))
+    except (OSError, ValueError) as error:
+        where = f"it runs on {config.monitor_address} as trimtab-liveness-monitor.service"
+        raise TrimtabError(f"no monitor answers here ({error}); {where}") from error
+
+
+def as_table(status: Mapping[str, Any]) -> str:
+    rows = [("NODE", "VERDICT", "FOR", "SLURM", "EVIDENCE")]
+    for name, node in status["nodes"].items():
+        state = (node["slurm_state"].lower() or "-") + (" (ours)" if node["held"] else "")
+        rows.append((name, node["verdict"], f"{node['verdict_seconds']:.0f} s", state, node["evidence"]))
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    counts = Counter(node["verdict"] for node in status["nodes"].values())
+    tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict]) or "No nodes yet"
+    lines += ["", f"{tally}. Draining is {'on' if status['drain'] else 'off'}."]
+    if status["reports"]["forged"]:
+        lines.append(f"Ignored {status['reports']['forged']} reports that were not signed with this cluster's key.")
+    return "\n".join([*lines, *(f"Problem: {problem}" for problem in status["problems"])])

@@ -1,0 +1,53 @@
+"""What travels between an agent and the monitor: one signed UDP datagram each way.
+
+Freshness needs no clock. A report counts only if it carries the ticket that the monitor last gave that node, and each
+ticket is good once. The reply brings the next ticket, and repeats the report's nonce so that it cannot be replayed
+either.
+"""
+
+from __future__ import annotations
+
+import hmac
+import json
+import socket
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+# The kind is signed with the body, so that neither message can pass for the other. It also holds the format's version.
+REPORT, REPLY = b"TLr1", b"TLa1"
+MAX_DATAGRAM = 1400
+_SIGNATURE = 32
+
+
+class Evidence(NamedTuple):
+    """What an agent sees. Sizes are in bytes, times in seconds and pressure in percent."""
+
+    age: float = 0  # Since /proc last gave a whole sample.
+    loading: bool = False
+    left: int | None = None  # None when nobody said how large the load is.
+    rate: int = 0
+    pressure: Mapping[str, float] = {}
+    stuck_for: float = 0
+    stuck_in: str = ""
+
+    @classmethod
+    def read(cls, document: Mapping[str, Any]) -> Evidence:
+        """Later releases may add fields."""
+        return cls(**{name: document[name] for name in cls._fields if name in document})
+
+
+def family(address: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in address else socket.AF_INET
+
+
+def seal(key: bytes, kind: bytes, message: Mapping[str, Any]) -> bytes:
+    body = kind + json.dumps(message, separators=(",", ":")).encode()
+    return body + hmac.digest(key, body, "sha256")
+
+
+def unseal(key: bytes, kind: bytes, datagram: bytes) -> dict[str, Any] | None:
+    """The message, or None unless a holder of the key wrote it. Nothing is parsed before that is known."""
+    body, signature = datagram[:-_SIGNATURE], datagram[-_SIGNATURE:]
+    if not body.startswith(kind) or not hmac.compare_digest(signature, hmac.digest(key, body, "sha256")):
+        return None
+    return dict(json.loads(body[len(kind) :]))

@@ -1,0 +1,1 @@
+"""`trimtab readcheck`: can this node read these files whole, and how fast?"""

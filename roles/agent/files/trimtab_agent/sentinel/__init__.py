@@ -1,0 +1,1 @@
+"""`trimtab wait`, `signal` and `barrier`."""

@@ -1,0 +1,33 @@
+"""`trimtab signal`: publish a sentinel file in one step."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+
+from ansible_collections.trimtab.hpc.plugins.module_utils.sentinel.publishing import MAX_CONTENT, signal
+from ansible_collections.trimtab.hpc.plugins.module_utils.sizes import format_size
+from trimtab_agent.cli import MisuseError
+from trimtab_agent.sentinel import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", type=options.path, metavar="PATH", help="the sentinel; its folders are made as needed")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--content", default="", metavar="TEXT", help="what the file holds, such as an address")
+    source.add_argument("--stdin", action="store_true", help="take the content from standard input")
+    parser.add_argument(
+        "--timeout", type=options.duration, default="1m", metavar="T", help="exit 124 after T (default: 1m)"
+    )
+    options.add_run(parser, any_run="publish a plain file, which counts for every job and run")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if not arguments.timeout:
+        raise MisuseError("--timeout must be more than 0")
+    this_run = options.chosen_run(arguments)
+    content = sys.stdin.buffer.read(MAX_CONTENT + 1) if arguments.stdin else os.fsencode(arguments.content)
+    if len(content) > MAX_CONTENT:
+        raise MisuseError(f"the content is over the limit of {format_size(MAX_CONTENT)}")
+    return options.exit_status(lambda: signal(arguments.path, content, this_run, arguments.timeout))

@@ -1,0 +1,67 @@
+"""Waiting for time to pass, and passing signals on to the command meanwhile."""
+
+from __future__ import annotations
+
+import os
+import signal
+from contextlib import suppress
+
+from .forks import PR_SET_DUMPABLE, prctl
+
+_FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP, signal.SIGSYS}
+_TAKEN = signal.valid_signals() - _FAULTS - {signal.SIGKILL, signal.SIGSTOP}
+_SUSPENDING = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+
+
+def hold_signals() -> set[int]:
+    """From here on signals queue for `next_signal`. Returns those that were blocked before."""
+    return set(signal.pthread_sigmask(signal.SIG_BLOCK, _TAKEN))
+
+
+def next_signal(seconds: float | None) -> signal.struct_siginfo | None:
+    """None when the time is up or a child has changed state."""
+    # Not sigtimedwait: Python's returns garbage if the process was stopped until after the timeout.
+    signal.setitimer(signal.ITIMER_REAL, 0 if seconds is None else max(seconds, 0.001))
+    info = signal.sigwaitinfo(_TAKEN)
+    if info.si_signo == signal.SIGCHLD or (info.si_signo == signal.SIGALRM and _from_kernel(info)):
+        return None
+    return info
+
+
+def _from_kernel(info: signal.struct_siginfo) -> bool:
+    return info.si_code > 0
+
+
+def pass_on(info: signal.struct_siginfo, command: int) -> None:
+    """Send the signal to the command, unless it is known to have it already."""
+    if _from_kernel(info):
+        # A terminal signals the whole process group, but tells only the session's leader of a hang-up.
+        hang_up = info.si_signo in (signal.SIGHUP, signal.SIGCONT) and os.getsid(0) == os.getpid()
+        needed = hang_up or os.getpgid(command) != os.getpgrp()
+    else:
+        needed = info.si_pid not in (os.getpid(), command)
+    if needed:
+        send(command, info.si_signo)
+    if info.si_signo in _SUSPENDING:
+        _suffer(info.si_signo)  # a shell waits for us to stop, not for the command
+
+
+def send(pid: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, number)
+
+
+def _suffer(number: int) -> None:
+    os.kill(os.getpid(), number)
+    signal.pthread_sigmask(signal.SIG_SETMASK, signal.pthread_sigmask(signal.SIG_UNBLOCK, [number]))
+
+
+def end_like(code: int) -> int:
+    """Our exit status for the command's `code`. If a signal ended it, the same one ends us, here."""
+    if code >= 0:
+        return code
+    prctl(PR_SET_DUMPABLE, 0)  # our core file must not replace the command's
+    if -code != signal.SIGKILL:
+        signal.signal(-code, signal.SIG_DFL)
+    _suffer(-code)
+    return 128 - code  # a container's first process cannot signal itself

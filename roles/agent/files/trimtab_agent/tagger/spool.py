@@ -1,0 +1,21 @@
+"""The hook's end of the bargain is one empty file per kind of event, so the spool cannot grow.
+
+An event says only "look again". It is taken before Slurm is asked, and Slurm changes a job's state before it runs
+the hook, so the answer covers every event taken. The tagger also asks when it starts, which covers a crash between
+the two. Duplicate, late and corrupt events can therefore cost a question, and nothing else.
+"""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+
+
+def take_events(spool: Path) -> int:
+    entries = list(spool.iterdir())
+    for entry in entries:
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.rmtree(entry)
+        else:
+            entry.unlink(missing_ok=True)
+    return len(entries)

@@ -1,0 +1,12 @@
+---
+- name: Install the trimtab command
+  trimtab.hpc.agent_install:
+    python: "{{ agent_python }}"
+  register: agent_build
+  when: agent_state == 'present'
+
+- name: Remove the trimtab command
+  ansible.builtin.file:
+    path: /usr/local/bin/trimtab
+    state: absent
+  when: agent_state == 'absent'

@@ -1,0 +1,142 @@
+"""The packed `trimtab` command, as a process, with the real hook and the EC2 stand-in."""
+
+import json
+import socket
+import subprocess
+import sys
+import urllib.request
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.ec2 import StandIn
+from tests.tagger_support import JOB, Head, address, eventually
+from trimtab_agent.tagger.decide import Job
+
+
+@pytest.fixture
+def ec2():
+    with StandIn() as standin:
+        yield standin
+
+
+@pytest.fixture
+def instances(ec2):
+    return ec2.launch([address(0), address(1)], tags={"Name": "Compute"})
+
+
+@pytest.fixture
+def head(tmp_path, ec2):
+    head = Head(tmp_path, ec2, {"n0": address(0), "n1": address(1)}, comment_keys=["project"], min_interval=0.1)
+    yield head
+    head.kill()
+
+
+def fetch(port, path):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://127.0.0.1:{port}{path}") as reply:
+        return reply.read().decode()
+
+
+def test_a_job_from_hook_to_metrics_and_through_a_kill(head, ec2, instances, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    head.configure(metrics_port=port)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(str(tmp_path / "notify"))
+        systemd.settimeout(30)
+        head.environment["NOTIFY_SOCKET"] = str(tmp_path / "notify")
+        head.start()
+        assert systemd.recv(100) == b"READY=1"
+        del head.environment["NOTIFY_SOCKET"]
+    eventually(head.slurm_calls)
+    head.set_jobs([Job(7, ("n0",), "ann", "gpu", comment="Key=project,Value=x \n|8|RUNNING|1|n1|bob|gpu|||\n")])
+    subprocess.run(head.prolog, env={}, check=True)
+    eventually(lambda: head.status()["tagged_instances"] == 1)
+    assert ec2.tags(instances[0])["project"] == "x"
+    assert ec2.tags(instances[1]) == {"Name": "Compute"}
+    shown = head.trimtab("status")
+    assert shown.returncode == 0
+    assert "last fired" in shown.stdout
+    assert fetch(port, "/healthz") == "ok\n"
+    values = {s.name: s.value for m in text_string_to_metric_families(fetch(port, "/metrics")) for s in m.samples}
+    assert (values["trimtab_tagger_jobs"], values["trimtab_tagger_backlog"]) == (1, 0)
+
+    head.kill()
+    shown = head.trimtab("status")
+    assert shown.returncode == 1
+    assert "not running" in shown.stdout
+    head.set_jobs([Job(8, ("n1",), "bob", "gpu")])
+    head.start()
+    eventually(lambda: ec2.tags(instances[0]) == {"Name": "Compute"} and ec2.tags(instances[1]).get(JOB) == "8")
+
+
+def test_clear(head, ec2, instances):
+    head.set_jobs([Job(7, ("n0", "n1"), "ann", "gpu")])
+    head.start()
+    eventually(lambda: JOB in ec2.tags(instances[1]))
+    assert "already running" in head.trimtab("clear").stderr
+    head.process.terminate()
+    assert head.process.wait(30) == 0
+    ec2.proxy.outage = True
+    failed = head.trimtab("clear", "--timeout", "1s")
+    assert failed.returncode == 1
+    assert "2 instances may still carry our tags: EC2 is failing" in failed.stderr
+    ec2.proxy.outage = False
+    assert head.trimtab("clear").stdout.startswith("Removed")
+    assert [ec2.tags(instance) for instance in instances] == [{"Name": "Compute"}] * 2
+    assert head.trimtab("clear").stdout.startswith("No instance")
+
+
+def test_denial_and_a_busy_port_show_in_the_status(head, ec2, instances):
+    ec2.proxy.denied = {"CreateTags"}
+    head.set_jobs([Job(7, ("n0",), "ann", "gpu")])
+    with socket.create_server(("127.0.0.1", 0)) as squatter:
+        head.configure(metrics_port=squatter.getsockname()[1])
+        head.start()
+        eventually(lambda: "IAM" in (head.status()["last_error"] or ""))
+    shown = head.trimtab("status")
+    assert shown.returncode == 1
+    assert "cannot serve metrics" in shown.stdout
+    assert "1 instances, the oldest" in shown.stdout
+    ec2.proxy.denied = set()
+    eventually(lambda: JOB in ec2.tags(instances[0]))
+
+
+def test_check_changes_nothing_and_never_passes_what_it_did_not_try(head, ec2, instances):
+    def check():
+        done = head.trimtab("check", "--json")
+        return done.returncode, [result["outcome"] for result in json.loads(done.stdout)["checks"]]
+
+    assert check() == (0, ["ok"] * 4)
+    assert ec2.tags(instances[0]) == {"Name": "Compute"}
+    ec2.proxy.denied = {"DeleteTags"}
+    assert check() == (1, ["ok", "ok", "ok", "failed"])
+    head.configure(instance_tags={"cluster": "another"})
+    assert check() == (1, ["ok", "ok", "could not tell", "could not tell"])
+
+
+def test_a_damaged_ledger_is_kept_and_named(head, tmp_path):
+    (tmp_path / "state").mkdir()
+    (tmp_path / "state/ledger.json").write_text('{"version": 1, "instances": []}')
+    assert head.trimtab("run").returncode == 1
+    assert "ledger.json is damaged" in head.trimtab("status").stdout
+    assert (tmp_path / "state/ledger.json").read_text() == '{"version": 1, "instances": []}'
+
+
+def test_the_command_needs_only_the_standard_library(head):
+    def bare(*words):
+        return subprocess.run([sys.executable, "-S", *head.argv(*words)], capture_output=True, text=True, check=False)
+
+    assert json.loads(bare("policy").stdout)["Version"] == "2012-10-17"
+    assert "not running" in bare("status").stdout
+    assert "lacks boto3" in bare("check").stderr
+    head.configure(python=sys.executable + "-missing")
+    assert "cannot run the service's Python" in bare("check").stderr
+
+
+@pytest.mark.parametrize("content", [None, "{", '{"version": 2}', '{"version": 1, "comment_keys": ["Name"]}'])
+def test_a_bad_configuration_is_misuse(head, content):
+    head.config.write_text(content) if content else head.config.unlink()
+    done = head.trimtab("status")
+    assert done.returncode == 2
+    assert str(head.config) in done.stderr

@@ -1,0 +1,375 @@
+"""The tagger's rounds against the EC2 stand-in, with a clock and a queue that the test controls."""
+
+import json
+import socket
+import time
+
+import boto3
+import pytest
+from botocore.exceptions import ClientError
+
+from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
+from ansible_collections.trimtab.hpc.plugins.module_utils.tagger_config import parse_tagger_config
+from tests.ec2 import StandIn
+from tests.tagger_support import ACCOUNT, JOB, PARTITION, USER, address
+from trimtab_agent.tagger.decide import Job
+from trimtab_agent.tagger.engine import Tagger
+from trimtab_agent.tagger.slurm import SlurmNode
+
+
+class Site:
+    def __init__(self, folder, ec2):
+        self.folder, self.ec2, self.now = folder, ec2, 0.0
+        self.queue, self.machines, self.down, self.asked = {}, {}, False, 0
+        self.spool = folder / "spool"
+        self.spool.mkdir()
+        self.restart()
+
+    def restart(self, **settings):
+        places = {"spool_dir": str(self.spool), "state_dir": str(self.folder / "state")}
+        aws = {"region": self.ec2.region, "endpoint_url": self.ec2.url}
+        config = parse_tagger_config({**places, **aws, "comment_keys": ["project"], **settings})
+        self.tagger = Tagger(config, self, lambda: self.now)
+
+    def jobs(self):
+        self.asked += 1
+        if self.down:
+            raise TrimtabError("Unable to contact slurm controller")
+        return list(self.queue.values())
+
+    def nodes(self):
+        return dict(self.machines)
+
+    def launch(self, count, **options):
+        self.machines.update({f"n{n}": SlurmNode(address(n)) for n in range(count)})
+        return self.ec2.launch(map(address, range(count)), **options)
+
+    def start(self, number, nodes, **details):
+        self.queue[number] = Job(number, tuple(f"n{n}" for n in nodes), "ann", "gpu", **details)
+        (self.spool / "prolog-slurmctld").touch()
+
+    def end(self, number):
+        self.queue.pop(number, None)
+        (self.spool / "epilog-slurmctld").touch()
+
+    def wait(self, seconds=1):
+        for _ in range(int(2 * seconds)):
+            self.now += 0.5
+            while self.tagger.step():
+                pass
+
+    def job_on(self, *instances):
+        return [self.ec2.tags(instance).get(JOB) for instance in instances]
+
+    def ledger(self):
+        return json.loads((self.folder / "state/ledger.json").read_text())["instances"]
+
+    def says(self):
+        status = self.tagger.status()
+        return "\n".join(status.problems + status.notes)
+
+
+@pytest.fixture
+def ec2(monkeypatch, tmp_path):
+    with StandIn() as standin:
+        nothing = {"AWS_CONFIG_FILE": str(tmp_path / "none"), "AWS_SHARED_CREDENTIALS_FILE": str(tmp_path / "none")}
+        for name, value in {**standin.environment, **nothing}.items():
+            monkeypatch.setenv(name, value)
+        standin.proxy.buckets = {}  # They refill by the real clock.
+        yield standin
+
+
+@pytest.fixture
+def site(tmp_path, ec2):
+    return Site(tmp_path, ec2)
+
+
+def test_tags_come_and_go_and_only_ours_go(site, ec2):
+    first, second = site.launch(2, tags={"Name": "Compute"})
+    site.start(7, [0, 1], account="lab", comment="Key=project,Value=<x>&é Key=Name,Value=mine")
+    site.wait()
+    ours = {JOB: "7", USER: "ann", PARTITION: "gpu", ACCOUNT: "lab", "project": "<x>&é"}
+    assert ec2.tags(first) == ec2.tags(second) == {"Name": "Compute", **ours}
+    ec2.set_tags(second, {"project": "the admin's"})
+    site.end(7)
+    site.wait()
+    assert [ec2.tags(first), ec2.tags(second)] == [{"Name": "Compute"}, {"Name": "Compute", "project": "the admin's"}]
+    site.wait(130)
+    assert site.ledger() == {}
+    ec2.proxy.calls.clear()
+    site.wait(300)
+    assert not ec2.proxy.calls
+
+
+def test_an_old_scripts_job_tags_are_taken_over_but_a_platforms_project_is_not(site, ec2):
+    (instance,) = site.launch(1, tags={JOB: "7", USER: "", "project": "shared"})
+    site.start(7, [0], comment="Key=project,Value=x")
+    site.wait()
+    assert ec2.tags(instance) == {JOB: "7", USER: "ann", PARTITION: "gpu", "project": "shared"}
+    assert "project was set by someone else" in site.says()
+    site.end(7)
+    site.wait()
+    assert ec2.tags(instance) == {"project": "shared"}
+
+
+@pytest.mark.parametrize("with_id", [0, 100, 194])
+def test_194_nodes_take_two_calls(site, ec2, with_id):
+    instances = site.launch(194, tags={"cluster": "a"})
+    site.machines.update({f"n{n}": SlurmNode(address(n), instances[n]) for n in range(with_id)})
+    site.restart(instance_tags={"cluster": "a"})
+    site.start(7, range(194))
+    site.wait(50)
+    assert set(site.job_on(*instances)) == {"7"}
+    assert ec2.proxy.calls == {"DescribeInstances": 1, "CreateTags": 1}
+
+
+def test_one_of_100_is_gone(site, ec2):
+    *instances, gone = site.launch(100)
+    site.start(1, range(100))
+    site.wait()
+    ec2.vanish(gone)
+    with pytest.raises(ClientError, match=gone):
+        boto3.client("ec2", ec2.region, endpoint_url=ec2.url).create_tags(
+            Resources=[*instances, gone], Tags=[{"Key": JOB, "Value": "2"}]
+        )
+    assert set(site.job_on(*instances)) == {"1"}
+    site.end(1)
+    site.start(2, range(100))
+    site.wait()
+    assert site.job_on(*instances) == ["2"] * 99
+    site.end(2)
+    site.start(3, [0])
+    site.wait()
+    assert site.job_on(*instances) == ["3"] + [None] * 98
+    site.wait(130)
+    assert list(site.ledger()) == instances[:1]
+    assert not site.says()
+
+
+def test_not_found_twice_for_an_instance_that_can_be_described(site, ec2):
+    instances = site.launch(3)
+    ec2.proxy.not_found[instances[0]] = 2
+    site.start(1, range(3))
+    site.wait(0.5)
+    assert site.job_on(*instances) == [None, "1", "1"]
+    site.wait(3)
+    assert site.job_on(*instances) == ["1"] * 3
+    assert ec2.proxy.errors == {"InvalidInstanceID.NotFound": 2}
+
+
+def test_late_boot_then_requeue_then_a_late_end_event(site, ec2):
+    (elsewhere,) = site.launch(1)
+    site.machines["n1"] = SlurmNode("")
+    site.start(1, [1])
+    site.wait(240)
+    assert "no instance in this cluster yet: n1" in site.says()
+    (late,) = ec2.launch([address(1)])
+    site.machines["n1"] = SlurmNode(address(1))
+    site.wait(11)
+    assert site.job_on(late) == ["1"]
+    site.start(1, [0])
+    site.start(2, [1])
+    site.wait()
+    for _ in range(3):
+        (site.spool / "epilog-slurmctld").touch()
+        site.wait()
+        assert site.job_on(elsewhere, late) == ["1", "2"]
+
+
+def test_a_third_nic_and_an_instance_with_no_address_yet(site, ec2):
+    many, young = ec2.launch([(address(8), address(9), address(0)), address(1)])
+    site.machines = {"n0": SlurmNode(address(0)), "n1": SlurmNode(address(1))}
+    ec2.show_addresses(young, False)
+    site.start(1, [0, 1])
+    site.wait(30)
+    assert site.job_on(many, young) == ["1", None]
+    ec2.show_addresses(young, True)
+    site.wait(16)
+    assert site.job_on(many, young) == ["1", "1"]
+
+
+def test_450_nodes_against_the_filter_limit_and_the_token_bucket(site, ec2):
+    instances = site.launch(450)
+    ec2.proxy.buckets = {"CreateTags": (100, 10), "DescribeInstances": (100, 10)}
+    for number in range(150):
+        site.start(number, range(3 * number, 3 * number + 3))
+    deadline = time.monotonic() + 60
+    while None in site.job_on(*instances) and time.monotonic() < deadline:
+        site.wait(0.5)
+        time.sleep(0.25)
+    assert site.job_on(*instances) == [str(n // 3) for n in range(450)]
+    assert set(ec2.proxy.errors) <= {"RequestLimitExceeded"}
+    assert ec2.proxy.calls["DescribeInstances"] == 3
+
+
+@pytest.mark.parametrize(("booted", "delay"), [("again", 1), ("", 70)])
+def test_an_instance_is_replaced_at_the_same_address(site, ec2, booted, delay):
+    (old,) = site.launch(1)
+    site.start(1, [0])
+    site.wait()
+    site.end(1)
+    ec2.terminate(old)
+    (new,) = ec2.launch([address(0)])
+    site.machines["n0"] = SlurmNode(address(0), booted=booted)
+    site.start(2, [0])
+    site.wait(delay)
+    assert site.job_on(new) == ["2"]
+
+
+def test_an_address_in_two_vpcs_is_not_guessed_at(site, ec2):
+    (ours,), (theirs,) = site.launch(1), site.launch(1, vpc="other")
+    site.start(1, [0])
+    site.wait()
+    assert site.job_on(ours, theirs) == [None, None]
+    assert "several instances" in site.says()
+    site.restart(vpc_id=ec2.vpc_id())
+    site.wait()
+    assert site.job_on(ours, theirs) == ["1", None]
+
+
+@pytest.mark.parametrize(
+    ("fault", "value", "words"),
+    [
+        ("outage", True, "EC2 is failing"),
+        ("denied", {"CreateTags", "DeleteTags"}, "IAM does not allow ec2:CreateTags"),
+        ("buckets", {"CreateTags": (0, 0), "DeleteTags": (0, 0)}, "throttling CreateTags"),
+    ],
+)
+def test_a_long_fault_is_explained_costs_few_calls_and_loses_nothing(site, ec2, fault, value, words):
+    instances = site.launch(20)
+    site.start(1, [0])
+    site.wait()
+    usual = getattr(ec2.proxy, fault)
+    setattr(ec2.proxy, fault, value)
+    site.end(1)
+    site.start(2, range(1, 20))
+    site.wait(600)
+    status = site.tagger.status()
+    assert words in site.says()
+    assert status.backlog == 20
+    assert status.backlog_age > 590
+    assert ec2.proxy.calls.total() < 120
+    setattr(ec2.proxy, fault, usual)
+    site.wait(301)
+    assert site.job_on(*instances) == [None] + ["2"] * 19
+    assert not site.says()
+
+
+def test_one_instance_that_may_not_be_tagged_blocks_no_other(site, ec2):
+    instances = site.launch(30)
+    ec2.proxy.denied = {instances[11]}
+    site.start(1, range(30))
+    site.wait(0.5)
+    assert site.job_on(*instances) == ["1"] * 11 + [None] + ["1"] * 18
+
+
+def test_credentials_that_come_late(site, monkeypatch):
+    (instance,) = site.launch(1)
+    with monkeypatch.context() as without:
+        without.delenv("AWS_ACCESS_KEY_ID")
+        site.start(1, [0])
+        site.wait(5)
+        assert "no AWS credentials" in site.says()
+    site.wait(16)
+    assert site.job_on(instance) == ["1"]
+
+
+@pytest.mark.parametrize("crash", [False, True])
+def test_a_tag_whose_reply_was_lost_is_still_cleared(site, ec2, crash):
+    (instance,) = site.launch(1)
+    ec2.proxy.lose_replies = 1
+    site.start(1, [0])
+    site.wait(0.5)
+    assert site.job_on(instance) == ["1"]
+    ec2.proxy.outage = True
+    site.end(1)
+    site.wait()
+    ec2.proxy.outage = False
+    if crash:
+        site.restart()
+    site.wait(2)
+    assert ec2.tags(instance) == {}
+
+
+def test_nothing_is_sent_that_could_not_be_recorded(site):
+    (instance,) = site.launch(1)
+    (site.folder / "state").touch()
+    site.start(1, [0])
+    site.wait(5)
+    assert site.job_on(instance) == [None]
+    assert "record" in site.says()
+    (site.folder / "state").unlink()
+    site.wait()
+    assert site.job_on(instance) == ["1"]
+
+
+def test_silence_from_slurm_or_dns_is_not_the_end_of_a_job(site, monkeypatch):
+    real, answers = socket.getaddrinfo, {"n0.invalid": address(0)}
+
+    def resolver(host, *args, **options):
+        if host.endswith(".invalid") and host not in answers:
+            raise socket.gaierror(socket.EAI_AGAIN, "Temporary failure in name resolution")
+        return real(answers.get(host, host), *args, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", resolver)
+    (instance,) = site.launch(1)
+    site.machines["n0"] = SlurmNode("n0.invalid")
+    site.start(1, [0])
+    site.wait()
+    site.down = True
+    answers.clear()
+    site.restart()
+    site.wait(100)
+    assert "Slurm gives no answer" in site.says()
+    site.down = False
+    site.wait(100)
+    assert site.job_on(instance) == ["1"]
+    site.end(1)
+    site.wait()
+    assert site.job_on(instance) == [None]
+
+
+def test_renamed_keys_are_cleared_and_drift_is_mended(site, ec2):
+    (instance,) = site.launch(1)
+    site.start(1, [0])
+    site.wait()
+    site.restart(keys={"job": "Job", "user": "", "partition": ""})
+    site.wait()
+    assert ec2.tags(instance) == {"Job": "1"}
+    ec2.set_tags(instance, {"Job": "wrong"})
+    site.wait(70)
+    assert ec2.tags(instance) == {"Job": "1"}
+
+
+def test_no_flood_of_events_raises_the_rate_of_questions(site):
+    for _ in range(1000):
+        site.end(1)
+        site.now += 0.01
+        site.tagger.step()
+    assert 9 <= site.asked <= 11
+
+
+def test_rubbish_in_the_spool_and_lost_events(site):
+    first, second = site.launch(2)
+    site.wait()
+    site.queue[1] = Job(1, ("n0",), "ann", "gpu")
+    (site.spool / "prolog-slurmctld" / "deep").mkdir(parents=True)
+    (site.spool / "junk").write_bytes(b"\xff\x00")
+    site.wait()
+    assert site.job_on(first) == ["1"]
+    assert not list(site.spool.iterdir())
+    site.queue[2] = Job(2, ("n1",), "ann", "gpu")
+    site.wait(61)
+    assert site.job_on(second) == ["2"]
+
+
+@pytest.mark.parametrize("mode", ["poll", "hook"])
+def test_without_a_spool_it_polls(site, mode):
+    (instance,) = site.launch(1)
+    site.spool.rmdir()
+    site.restart(mode=mode)
+    site.wait()
+    site.queue[1] = Job(1, ("n0",), "ann", "gpu")
+    site.wait(10)
+    assert site.job_on(instance) == ["1"]
+    assert ("spool" in site.says()) == (mode == "hook")
