@@ -28,7 +28,7 @@ def module(name, args=None, *options, host="localhost", inventory=None, prefix=(
     """Run one of our modules ad hoc and return its result, with `failed` always set."""
     local = ["-i", "localhost,", "-c", "local", "-e", f"ansible_python_interpreter={sys.executable}"]
     where = ["-i", inventory] if inventory else local
-    call = ["-m", f"trimtab.hpc.{name}", "-a", json.dumps(args or {})]
+    call = ["-m", f"trimtab.hpc.{name}", *(["-a", json.dumps(args)] if args else [])]
     recorder = {"ANSIBLE_CALLBACK_PLUGINS": str(ROOT / "tests" / "callback"), "ANSIBLE_STDOUT_CALLBACK": "one_result"}
     env = {**recorder, "ANSIBLE_LOAD_CALLBACK_PLUGINS": "1"}
     done = ansible("ansible", host, *where, *call, *options, env=env, prefix=prefix)

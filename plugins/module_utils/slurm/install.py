@@ -20,6 +20,8 @@ from ..systemd import show
 PREFIXES = (Path("/opt/slurm"), Path("/usr/local/slurm"), Path("/cm/shared/apps/slurm/current"))
 CONF_DIRS = (Path("/etc/slurm"), Path("/etc/slurm-llnl"), Path("/usr/local/etc"))
 CONFIGLESS_CACHE = Path("/run/slurm/conf/slurm.conf")
+# On every host whose Slurm we installed. A Slurm without it is adopted.
+MARKER = Path("/etc/trimtab/provisioned")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,10 @@
+---
+# Install and start Slurm on bare hosts. An adopted cluster is left alone.
+- name: Preflight
+  ansible.builtin.import_playbook: stages/preflight.yml
+
+- name: Provision
+  ansible.builtin.import_playbook: stages/provision.yml
+
+- name: Summary
+  ansible.builtin.import_playbook: stages/summary.yml

@@ -1,0 +1,16 @@
+---
+# Provision or adopt a cluster, tune it, install the services, and prove it with a real job.
+- name: Preflight
+  ansible.builtin.import_playbook: stages/preflight.yml
+
+- name: Provision
+  ansible.builtin.import_playbook: stages/provision.yml
+
+- name: Tune
+  ansible.builtin.import_playbook: stages/tune.yml
+
+- name: Validate
+  ansible.builtin.import_playbook: stages/validate.yml
+
+- name: Summary
+  ansible.builtin.import_playbook: stages/summary.yml

@@ -1,0 +1,21 @@
+---
+- name: Tune the hosts and Slurm
+  hosts: ~slurm_(head|compute|login|db)$
+  gather_facts: false
+  become: true
+  tags: [tune]
+  vars_files: [../vars/cluster.yml]
+  pre_tasks:
+    - name: Stop if there is no cluster to tune
+      ansible.builtin.fail:
+        msg: "{{ __head }} has no Slurm yet. Run site.yml, or provision.yml first."
+      run_once: true
+      when: __head_facts.cluster is not defined and not ansible_check_mode
+  roles:
+    - role: trimtab.hpc.slurm_tuning
+      slurm_tuning_controller: "{{ __head }}"
+      slurm_tuning_backups: "{{ __heads[1:] }}"
+      slurm_tuning_cluster_size: "{{ __size }}"
+    - role: trimtab.hpc.node_tuning
+      node_tuning_profile: "{{ __profile }}"
+      node_tuning_cluster_size: "{{ __size }}"

@@ -1,0 +1,51 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""The run_summary filter."""
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+name: run_summary
+short_description: The lines that end a run (internal to the playbooks)
+version_added: 0.1.0
+author: The Trimtab maintainers
+description:
+  - Says what was planned, what is pending, which hosts were not finished, and how the probe went.
+positional: hostvars, finished
+options:
+  _input:
+    description: Ansible's C(groups).
+    type: dict
+    required: true
+  hostvars:
+    description: Ansible's C(hostvars).
+    type: dict
+    required: true
+  finished:
+    description: The hosts that are still in the play.
+    type: list
+    elements: str
+    required: true
+"""
+
+EXAMPLES = r"""
+- name: Sum up
+  ansible.builtin.debug:
+    msg: "{{ groups | trimtab.hpc.run_summary(hostvars, ansible_play_hosts) }}"
+"""
+
+RETURN = r"""
+_value:
+  description: The lines.
+  type: list
+  elements: str
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from ansible_collections.trimtab.hpc.plugins.plugin_utils.summary import summary
+
+
+class FilterModule:
+    def filters(self) -> dict[str, Callable[..., Any]]:
+        return {"run_summary": summary}

@@ -1,0 +1,69 @@
+"""Choosing nodes that a probe may use without getting in anyone's way. Pure functions."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ..errors import TrimtabError
+from ..hostlist import compress
+from ..scontrol_output import node_states
+
+# Flags that say what a node is, and nothing against using it.
+_HARMLESS = {"CLOUD", "DYNAMIC", "DYNAMIC_NORM", "DYNAMIC_FUTURE"}
+
+
+@dataclass(frozen=True)
+class Choice:
+    partition: str | None
+    nodes: list[str]
+    # Host lists of the nodes that were passed over, by the reason.
+    unused: dict[str, str]
+
+
+def choose(
+    nodes: Sequence[dict[str, str]],
+    partitions: Mapping[str, Mapping[str, str]],
+    partition: str | None,
+    max_nodes: int | None,
+    reservation: str | None = None,
+) -> Choice:
+    """The idle, powered-up nodes of the partition given, or else of the open one that has the most."""
+    if partition and partition not in partitions:
+        raise TrimtabError(f"there is no partition {partition}; there are: {', '.join(partitions)}")
+    free: dict[str, list[str]] = defaultdict(list)
+    unused: dict[str, list[str]] = defaultdict(list)
+    for node in nodes:
+        if why := _obstacle(node, reservation):
+            unused[why].append(node["NodeName"])
+        else:
+            for name in node.get("Partitions", "").split(","):
+                free[name].append(node["NodeName"])
+
+    def usable(name: str) -> list[str]:
+        limits = partitions[name]
+        most = int(limits["MaxNodes"]) if limits.get("MaxNodes", "").isdigit() else None
+        chosen = free[name][:most][:max_nodes]
+        return chosen if limits.get("State") == "UP" and len(chosen) >= int(limits.get("MinNodes", 0)) else []
+
+    candidates = [partition] if partition else list(partitions)
+    best = max(candidates, key=lambda name: (len(usable(name)), partitions[name].get("Default") == "YES"), default=None)
+    return Choice(best, usable(best) if best else [], {why: compress(names) for why, names in unused.items()})
+
+
+def is_registering(node: dict[str, str]) -> bool:
+    """For a moment after slurmctld or slurmd starts, a sound node has no state yet."""
+    return node_states(node) - _HARMLESS - {"NOT_RESPONDING"} == {"UNKNOWN"}
+
+
+def _obstacle(node: dict[str, str], reservation: str | None) -> str | None:
+    states = node_states(node) - _HARMLESS - ({"RESERVED", "MAINTENANCE"} if reservation else set())
+    if reservation and node.get("ReservationName", reservation) != reservation:
+        return "in another reservation"
+    if reservation and "RESERVED" not in node_states(node):
+        return "outside the reservation"
+    if states == {"IDLE"}:
+        return None
+    said = "+".join(sorted(states - {"IDLE"})).lower().replace("_", " ")
+    return f"{said} ({node['Reason']})" if node.get("Reason") and states & {"DOWN", "DRAIN", "FAIL"} else said

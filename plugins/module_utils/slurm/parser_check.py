@@ -1,0 +1,30 @@
+"""Having Slurm's own parser read a configuration before it is written."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+
+from ..errors import TrimtabError
+from ..slurmconf.config import Config
+from ..slurmconf.keys import redact
+from .install import Slurm
+
+
+def validate(slurm: Slurm, config: Config) -> None:
+    """`show hostnames` makes scontrol parse the file and sends no RPC. slurmctld has no such check of its own."""
+    text, origins = config.flatten()
+    with tempfile.NamedTemporaryFile(suffix=".conf") as candidate:
+        candidate.write(text)
+        candidate.flush()
+        done = slurm.run("scontrol", "show", "hostnames", "a", env={"SLURM_CONF": candidate.name}, check=False)
+    if not done.returncode:
+        return
+
+    def origin(found: re.Match[str]) -> str:
+        path, line = origins[min(int(found[1]), len(origins)) - 1]
+        return f"{path} line {line}"
+
+    said = re.sub(re.escape(candidate.name) + r" line (\d+)", origin, done.stderr.strip())
+    said = said.replace(candidate.name, str(config.path))
+    raise TrimtabError(f"Slurm {slurm.release} rejects the configuration, so nothing was written:\n{redact(said)}")

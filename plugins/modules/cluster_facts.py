@@ -1,0 +1,79 @@
+#!/usr/bin/python
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Gather what Trimtab's roles need to know of a host."""
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: cluster_facts
+short_description: Gather what Trimtab's roles need to know of a host
+version_added: 0.1.0
+author: The Trimtab maintainers
+description:
+  - One call in place of Ansible's fact gathering, which is slower and can hang on a dead mount.
+  - The facts serve the roles. For your own playbooks use M(trimtab.hpc.node_info) and M(trimtab.hpc.slurm_conf_info).
+attributes:
+  check_mode:
+    description: Changes nothing in any mode.
+    support: full
+options:
+  path:
+    description: This host's slurm.conf, where it is not found by itself.
+    type: path
+  controller:
+    description: Also describe the cluster, as this host's slurm.conf defines it.
+    type: bool
+    default: false
+  live:
+    description: With O(controller), also compare the files with the running slurmctld.
+    type: bool
+    default: false
+"""
+
+EXAMPLES = r"""
+- name: Look at the head node
+  trimtab.hpc.cluster_facts:
+    controller: true
+
+- name: Say whose cluster this is
+  ansible.builtin.debug:
+    var: ansible_facts.trimtab.mode
+"""
+
+RETURN = r"""
+ansible_facts:
+  description: The facts, under the key C(trimtab).
+  returned: success
+  type: dict
+  contains:
+    trimtab:
+      description: Its C(mode) is V(bare), V(provisioned) or V(adopted). Passwords are hidden.
+      type: dict
+"""
+
+from pathlib import Path
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ansible_collections.trimtab.hpc.plugins.module_utils.reporting import failing_cleanly
+from ansible_collections.trimtab.hpc.plugins.module_utils.slurm.survey import survey
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            "path": {"type": "path"},
+            "controller": {"type": "bool", "default": False},
+            "live": {"type": "bool", "default": False},
+        },
+        supports_check_mode=True,
+    )
+    params = module.params
+    with failing_cleanly(module):
+        path = Path(params["path"]) if params["path"] else None
+        facts = survey(path, is_controller=params["controller"], live=params["live"])
+    module.exit_json(changed=False, ansible_facts={"trimtab": facts})
+
+
+if __name__ == "__main__":
+    main()

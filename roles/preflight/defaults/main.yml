@@ -1,0 +1,4 @@
+---
+preflight_controller: ""
+preflight_slurm_conf: "{{ slurm_conf_path | default(none) }}"
+preflight_live: false

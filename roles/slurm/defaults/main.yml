@@ -1,0 +1,13 @@
+---
+slurm_cluster_name: cluster
+slurm_settings: {}
+slurm_flags: {}
+slurm_partitions:
+  - PartitionName: main
+    Nodes: ALL
+    Default: true
+slurm_cgroups: true
+slurm_cgroup_settings: {}
+slurm_node_settings: {}
+slurm_address: ""
+slurm_database_host: ""

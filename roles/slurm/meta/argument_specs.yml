@@ -1,0 +1,57 @@
+---
+argument_specs:
+  main:
+    short_description: Configure and run slurmctld and slurmd on hosts that Trimtab provisions
+    description:
+      - Run it in one play on all of the cluster's hosts, after slurm_packages and munge.
+    options:
+      slurm_controller_hosts:
+        description: The inventory names of the primary controller, then of any backups.
+        type: list
+        elements: str
+        required: true
+      slurm_compute_hosts:
+        description: The inventory names of all nodes. One that this run does not reach keeps its line.
+        type: list
+        elements: str
+        required: true
+      slurm_database_host:
+        description: The inventory name of the host that runs slurmdbd. Empty means no accounting.
+        type: str
+        default: ""
+      slurm_cluster_name:
+        description: Slurm's ClusterName.
+        type: str
+        default: cluster
+      slurm_settings:
+        description: slurm.conf values by Slurm's own key names. They are exact; a null removes a key.
+        type: raw
+        default: {}
+      slurm_flags:
+        description: Items to C(add) to or C(remove) from comma lists, by key.
+        type: raw
+        default: {}
+      slurm_partitions:
+        description: One mapping for each partition line, by Slurm's own key names.
+        type: list
+        elements: dict
+        default:
+          - PartitionName: main
+            Nodes: ALL
+            Default: true
+      slurm_cgroups:
+        description: Track jobs by cgroup, and confine them to their cores, memory and GPUs.
+        type: bool
+        default: true
+      slurm_cgroup_settings:
+        description: cgroup.conf values by Slurm's own key names.
+        type: dict
+        default: {}
+      slurm_node_settings:
+        description: For a host or a group, keys of its node line, such as Features or Weight. They replace what is found.
+        type: dict
+        default: {}
+      slurm_address:
+        description: For a host, the address at which Slurm reaches it. By default, one of its own.
+        type: str
+        default: ""

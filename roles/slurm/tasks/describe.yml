@@ -1,0 +1,23 @@
+---
+- name: Join the inventory with the hosts' hardware
+  ansible.builtin.set_fact:
+    __slurm_site: "{{ __inputs | trimtab.hpc.slurm_site(hostvars) }}"
+  vars:
+    __inputs:
+      name: "{{ slurm_cluster_name | string }}"
+      controllers: "{{ slurm_controller_hosts }}"
+      compute: "{{ slurm_compute_hosts }}"
+      database: "{{ slurm_database_host }}"
+      settings: "{{ slurm_settings or {} }}"
+      flags: "{{ slurm_flags or {} }}"
+      partitions: "{{ slurm_partitions }}"
+      cgroups: "{{ slurm_cgroups | bool }}"
+      cgroup_settings: "{{ slurm_cgroup_settings or {} }}"
+  run_once: true
+  no_log: true
+
+- name: Stop if they make no cluster
+  ansible.builtin.fail:
+    msg: "{{ __slurm_site.problem }}"
+  run_once: true
+  when: __slurm_site.problem is defined

@@ -1,0 +1,2 @@
+---
+slurm_packages_daemons: []

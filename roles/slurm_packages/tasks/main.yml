@@ -1,0 +1,35 @@
+---
+# The marker comes first: a run that stops after the packages must not leave a Slurm that looks adopted.
+- name: Mark this host as provisioned by Trimtab
+  ansible.builtin.copy:
+    dest: /etc/trimtab/
+    src: provisioned
+    mode: "0644"
+    directory_mode: "0755"
+  when: ansible_facts.trimtab.mode != 'provisioned'
+
+- name: Install what is missing
+  vars:
+    __missing: "{{ (['munge', 'slurm-client'] + slurm_packages_daemons) | reject('in', ansible_facts.trimtab.packages) }}"
+  when: __missing | length > 0
+  block:
+    # apt's own check mode fails on a new host, whose package lists are empty.
+    - name: Say which packages would be installed
+      ansible.builtin.debug:
+        msg: "Would install {{ __missing | join(', ') }}"
+      changed_when: true
+      when: ansible_check_mode
+
+    - name: Install Slurm and munge, and start nothing yet
+      ansible.builtin.apt:
+        name: "{{ __missing }}"
+        install_recommends: false
+        update_cache: true
+        lock_timeout: 300
+        policy_rc_d: 101
+      when: not ansible_check_mode
+
+    - name: Look at the host again, now with slurmd's view of its hardware
+      trimtab.hpc.cluster_facts:
+        controller: "{{ 'known_nodes' in ansible_facts.trimtab }}"
+      when: not ansible_check_mode

@@ -1,0 +1,30 @@
+---
+- name: Make the plan
+  ansible.builtin.import_tasks: plan.yml
+
+- name: Show the plan
+  ansible.builtin.debug:
+    msg: "{{ slurm_tuning_plan.lines + [__munge] + slurm_tuning_plan.warnings }}"
+  vars:
+    __munge: "munged threads={{ __slurm_tuning_threads }}: {{ slurm_tuning_plan.munge_reason }}"
+  run_once: true
+
+- name: Apply the plan
+  ansible.builtin.import_role:
+    name: trimtab.hpc.slurm_apply
+    rolespec_validate: false
+  vars:
+    slurm_apply_controller: "{{ slurm_tuning_controller }}"
+    slurm_apply_owner: tuning
+    slurm_apply_settings: "{{ slurm_tuning_plan.settings | combine(__slurm_tuning_other_settings) }}"
+    slurm_apply_flags: "{{ slurm_tuning_plan.flags | combine(__slurm_tuning_other_flags) }}"
+    slurm_apply_allow_restart: "{{ slurm_tuning_allow_restart }}"
+  # In check mode, a bare host has no slurm.conf to edit yet.
+  when: __slurm_tuning_head.cluster is defined
+
+- name: Give the controllers' munged its threads
+  trimtab.hpc.munge_threads:
+    threads: "{{ __slurm_tuning_threads }}"
+    allow_restart: "{{ not __slurm_tuning_adopted if slurm_tuning_allow_restart is none else slurm_tuning_allow_restart }}"
+  when: inventory_hostname in [slurm_tuning_controller] + slurm_tuning_backups
+  register: slurm_tuning_munge

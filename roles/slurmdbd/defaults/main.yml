@@ -1,0 +1,2 @@
+---
+slurmdbd_settings: {}

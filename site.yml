@@ -1,0 +1,3 @@
+---
+- name: Site
+  ansible.builtin.import_playbook: playbooks/site.yml
