@@ -47,7 +47,9 @@ class Tally:
         goal = min(self._size, max_bytes or self._size)
         share = min(self._bytes / goal, 1) if goal else 0
         amounts = f"{format_size(self._bytes)} of {format_size(goal)}, {format_size(self._speed())}/s"
-        return f"[{'#' * int(share * 24):-<24}] {share:4.0%}  {amounts}"
+        silence = max((call["seconds"] for call in self._latest["pending"]), default=0)
+        warning = f", stuck {silence:.0f} s" if silence >= 5 else ""
+        return f"[{'#' * int(share * 20):-<20}] {share:4.0%}  {amounts}{warning}"
 
     def report(self, plan: Plan, timeout: float | None) -> dict[str, Any]:
         """`timeout` is the limit that ran out, if it did."""

@@ -1,0 +1,1 @@
+"""Signalling through a shared filesystem that may be stale or hung."""
