@@ -1,0 +1,113 @@
+"""`trimtab run` against a short and a long fixed timeout, on real processes, with time running 30 times as fast.
+
+The fixed timeouts are coreutils' `timeout`. Ours has its default start timeout, stall window and load rate, scaled, and
+a cap of 20 minutes to keep the run short. Only the waiting rank is told a load size: the other loads outlast the start
+deadline, and live by their progress alone. Needs root, for the hung mount.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.storage.stalled import stalled_file
+from tests.supervised import ENVIRONMENT, RUN, workload, write_shard
+
+SCALE = 30
+SHORT, LONG = 400 / SCALE, 1800 / SCALE
+START, STALL, CAP = 120 / SCALE, 60 / SCALE, 1200 / SCALE
+WORKS_FOR, HANGS_AFTER = 600 / SCALE, 180 / SCALE
+TARGET_WINDOWS = 1.5
+
+WORKING = {
+    "read_load": [],
+    "mmap_load": [],
+    "compile_in_children": [],
+    "starved_loop": ["--heartbeat-file=beat"],
+    "waiting_rank": ["--load-size=100G"],
+}
+STALLING = ("chatty_deadlock", "stopped", "hung_mount")
+CASES = (*WORKING, *STALLING, "spin")
+
+
+class Outcome(NamedTuple):
+    code: int
+    verdict_at: float | None  # seconds after the launch
+    hung_at: float | None
+
+
+def fixed(seconds):
+    return lambda _: ["timeout", "--verbose", "--kill-after=1", str(seconds)]
+
+
+def ours(case):
+    limits = [f"--start-timeout={START}", f"--stall={STALL}", f"--max-start={CAP}", f"--load-rate={64 * SCALE}M"]
+    return [*RUN, *limits, "--ready-file=ready", *WORKING.get(case, []), "--"]
+
+
+def attempt(supervisor, case, folder):
+    shard = folder / "shard"
+    command = [*supervisor(case), *workload(case, WORKS_FOR if case in WORKING else HANGS_AFTER, shard)]
+    peer = subprocess.Popen(workload("slow_peer", WORKS_FOR, shard), cwd=folder) if case == "waiting_rank" else None
+    launched = time.monotonic()
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, text=True, **pipes) as process:
+        verdicts = [time.monotonic() - launched for line in process.stderr if "sending" in line]
+        hung = process.stdout.read()
+    if peer:
+        peer.kill()
+        peer.wait()
+    return Outcome(process.returncode, min(verdicts, default=None), float(hung) - launched if hung else None)
+
+
+def all_cases(supervisor):
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as top, stalled_file() as hung, ThreadPoolExecutor(9) as pool:
+        for case in CASES:
+            folder = Path(top, case)
+            folder.mkdir()
+            write_shard(folder / "shard", 32 * 2**20)
+            (folder / "hung").symlink_to(hung)
+            os.mkfifo(folder / "rendezvous")
+        return dict(zip(CASES, pool.map(lambda case: attempt(supervisor, case, Path(top, case)), CASES), strict=True))
+
+
+def windows_to_catch(outcome):
+    return (outcome.verdict_at - max(outcome.hung_at, START)) / STALL
+
+
+def describe(case, outcome):
+    if outcome.verdict_at is None:
+        return "finished" if outcome.code == 0 else f"FAILED with {outcome.code}"
+    if case in STALLING and outcome.hung_at:
+        return f"caught in {windows_to_catch(outcome):.2f} windows"
+    return f"{'KILLED' if case in WORKING else 'stopped'} at {outcome.verdict_at:.1f} s"
+
+
+def meets_target(case, outcome):
+    if case in WORKING:
+        return outcome.code == 0
+    if outcome.code != 124 or not outcome.hung_at:
+        return False
+    if case in STALLING:
+        return 0 < windows_to_catch(outcome) <= TARGET_WINDOWS
+    return CAP <= outcome.verdict_at <= CAP + STALL
+
+
+def main():
+    supervisors = {f"fixed {SHORT:.1f} s": fixed(SHORT), f"fixed {LONG:.0f} s": fixed(LONG), "trimtab run": ours}
+    results = {name: all_cases(supervisor) for name, supervisor in supervisors.items()}
+    print(f"{'':<22}" + "".join(f"{name:<26}" for name in results))
+    for case in CASES:
+        print(f"{case:<22}" + "".join(f"{describe(case, outcomes[case]):<26}" for outcomes in results.values()))
+    missed = [case for case in CASES if not meets_target(case, results["trimtab run"][case])]
+    print(f"Target: no work killed, stalls caught in {TARGET_WINDOWS} windows of {STALL:g} s, the spin at {CAP:g} s.")
+    print(f"Missed: {', '.join(missed)}" if missed else "Met.")
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
