@@ -44,7 +44,7 @@ def _stale_lookups(mount: Mapping[str, Any]) -> str | None:
         seconds = _folder_cache_seconds(options)
         if not seconds or _NO_NEGATIVE_CACHE.intersection(options):
             return None
-        worse = ", and with nocto not even `ls` ends that" if "nocto" in options else ""
+        worse = ", and with nocto even `ls` may not end that" if "nocto" in options else ""
         return (
             f'caches "no such file" for up to {seconds} s{worse}, so a job that polls for a file can miss it;'
             " mount it with lookupcache=positive, or poll with `trimtab wait`."

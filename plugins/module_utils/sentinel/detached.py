@@ -73,7 +73,10 @@ def _be_the_child(work: Callable[[Send], None], outgoing: int) -> NoReturn:
         stream = os.fdopen(_close_all_but(outgoing), "w")
 
         def emit(kind: str, value: Any) -> None:
-            print(json.dumps([kind, value]), file=stream, flush=True)
+            try:
+                print(json.dumps([kind, value]), file=stream, flush=True)
+            except BrokenPipeError:  # Raised, it would pass for an error of the filesystem, and be retried.
+                os._exit(0)
 
         try:
             work(lambda value: emit("value", value))

@@ -1,0 +1,97 @@
+"""`trimtab barrier`, with Slurm's variables set by hand and each host's view a stale mount of its own."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from tests.storage.commands import finish, started, trimtab
+from tests.storage.stale import stale_mount
+
+
+def slurm(rank, count, **changes):
+    return {"SLURM_JOB_ID": 7, "SLURM_STEP_ID": 0, "SLURM_PROCID": rank, "SLURM_NTASKS": count, **changes}
+
+
+def meet(folders_by_rank, count, *options, **changes):
+    with ExitStack() as stack:
+        ranks = [
+            stack.enter_context(started("barrier", folder, *options, env=slurm(rank, count, **changes)))
+            for rank, folder in folders_by_rank.items()
+        ]
+        return [finish(rank) for rank in ranks]
+
+
+def statuses(results):
+    return [done.returncode for done in results]
+
+
+def test_ranks_on_stale_mounts_pass_again_and_again_but_never_alone(tmp_path):
+    with stale_mount(tmp_path) as one, stale_mount(tmp_path) as other:
+        hosts = [one / "new/barrier", other / "new/barrier"]
+        assert statuses(meet({rank: hosts[rank % 2] for rank in range(4)}, 4)) == [0] * 4
+        assert statuses(meet({rank: hosts[rank // 2] for rank in range(4)}, 4)) == [0] * 4
+        (alone,) = meet({1: hosts[1]}, 4, "--timeout", "0")
+    assert alone.returncode == 124
+    assert "1 of 4 ranks arrived; missing ranks: 0,2-3" in alone.stderr
+
+
+def test_a_timeout_names_the_missing_ranks_and_not_those_that_gave_up_first(tmp_path):
+    with stale_mount(tmp_path) as one, stale_mount(tmp_path) as other:
+        meet({1: one, 5: other}, 8, "--timeout", "0")
+        (last,) = meet({0: one}, 8, "--timeout", "0.2")
+    assert last.returncode == 124
+    assert last.stderr == "trimtab: timed out after 0.2 s: 3 of 8 ranks arrived; missing ranks: 2-4,6-7\n"
+
+
+def test_a_rank_that_gave_up_lets_nobody_through_until_it_is_back(tmp_path):
+    assert statuses(meet({1: tmp_path}, 2, "--timeout", "0")) == [124]
+    (late,) = meet({0: tmp_path}, 2, "--timeout", "0")
+    assert late.returncode == 124
+    assert "ranks that gave up before the last one came: 1" in late.stderr
+    assert statuses(meet({0: tmp_path, 1: tmp_path}, 2)) == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("change", "status"),
+    [({}, 0), ({"SLURM_RESTART_COUNT": 1}, 124), ({"SLURM_JOB_ID": 8}, 124), ({"SLURM_STEP_ID": 1}, 124)],
+)
+def test_only_an_arrival_from_this_very_step_counts(tmp_path, change, status):
+    trimtab("signal", tmp_path / "OLD", "--run-id", "old")
+    with started("barrier", tmp_path, "--abort-on", tmp_path / "OLD", env=slurm(1, 2)) as killed:
+        killed.stderr.readline()  # It has arrived, and now gets no chance to withdraw.
+    assert statuses(meet({0: tmp_path}, 2, "--timeout", "0", **change)) == [status]
+
+
+def test_ranks_given_by_hand_meet_across_steps(tmp_path):
+    with started("barrier", tmp_path, "--rank=1", "--count=2", env=slurm(0, 1, SLURM_STEP_ID=1)) as other:
+        assert trimtab("barrier", tmp_path, "--rank=0", "--count=2", env=slurm(0, 1)).returncode == 0
+        assert finish(other).returncode == 0
+
+
+def test_a_failure_sentinel_ends_the_barrier(tmp_path):
+    (tmp_path / "FAILED").write_text("rank 2 has no GPU")
+    for done in meet({0: tmp_path, 1: tmp_path}, 3, "--abort-on", tmp_path / "FAILED"):
+        assert done.returncode == 1
+        assert "rank 2 has no GPU" in done.stderr
+
+
+def test_a_read_only_folder_is_named(tmp_path):
+    with stale_mount(tmp_path, "ro") as here:
+        (done,) = meet({0: here}, 1)
+    assert (done.returncode, done.stderr) == (1, f"trimtab: cannot use {here} for a barrier: Read-only file system\n")
+
+
+@pytest.mark.parametrize(
+    ("options", "env", "cause"),
+    [
+        ([], {}, "SLURM_PROCID is not set; run this under srun, or give --rank"),
+        (["--rank=0", "--count=2"], {}, "give all ranks the same new --run-id"),
+        ([], slurm(4, 4), "the rank must be from 0 to 3, not 4"),
+        ([], slurm(0, "many"), "SLURM_NTASKS is 'many'"),
+        (["--count=100001"], slurm(0, 1), "from 1 to 100,000"),
+    ],
+)
+def test_misuse(tmp_path, options, env, cause):
+    done = trimtab("barrier", tmp_path, *options, env=env)
+    assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,79 @@
+"""The pure parts of wait, barrier and readcheck, and the edge of the detached child."""
+
+import itertools
+import math
+import os
+import random
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
+from ansible_collections.trimtab.hpc.plugins.module_utils.hostlist import expand
+from ansible_collections.trimtab.hpc.plugins.module_utils.sentinel.barrier import ranges
+from ansible_collections.trimtab.hpc.plugins.module_utils.sentinel.detached import TimedOut, detached
+from ansible_collections.trimtab.hpc.plugins.module_utils.sentinel.runs import content_file, current_run, run_of
+from ansible_collections.trimtab.hpc.plugins.module_utils.sentinel.waiting import MAX_INTERVAL, pauses
+from trimtab_agent.readcheck.latency import Latencies
+
+
+def test_waiters_that_start_together_slow_down_and_spread_out():
+    random.seed(0)
+    waiters = [list(itertools.islice(pauses(MAX_INTERVAL), 40)) for _ in range(1000)]
+    assert max(map(max, waiters)) <= MAX_INTERVAL < 2
+    looks = [moment for waiter in waiters for moment in itertools.accumulate(waiter) if 10 <= moment < 20]
+    per_tenth = [sum(int(moment * 10) == tenth for moment in looks) for tenth in range(100, 200)]
+    assert len(looks) < 10 * len(waiters)
+    assert max(per_tenth) < 0.15 * len(waiters)
+
+
+@given(st.sets(st.integers(0, 40), min_size=1))
+def test_ranges_name_exactly_the_ranks(ranks):
+    assert expand(f"[{ranges(sorted(ranks))}]") == [str(rank) for rank in sorted(ranks)]
+
+
+@pytest.mark.parametrize(
+    ("environment", "run"),
+    [
+        ({}, None),
+        ({"SLURM_JOB_ID": "12", "SLURM_RESTART_COUNT": ""}, "12.0"),
+        ({"SLURM_JOB_ID": "12", "SLURM_RESTART_COUNT": "3"}, "12.3"),
+        ({"SLURM_JOB_ID": "12", "TRIMTAB_RUN_ID": "sweep-4"}, "sweep-4"),
+    ],
+)
+def test_the_current_run(environment, run):
+    assert current_run(environment) == run
+
+
+def test_the_stored_name_of_a_signal_never_changes():
+    stored = Path("/fsx/.STARTED.trimtab-v1-run-12.3")
+    assert content_file(Path("/fsx/STARTED"), "12.3") == stored
+    assert (run_of(stored), run_of(Path("/fsx/STARTED"))) == ("12.3", None)
+
+
+@given(st.lists(st.floats(1e-3, 100), min_size=1))
+def test_percentiles_are_close(seconds):
+    latencies = Latencies()
+    for one in seconds:
+        latencies.add(one)
+    for name, share in {"p50": 0.5, "p99": 0.99, "max": 1}.items():
+        exact = 1000 * sorted(seconds)[math.ceil(share * len(seconds)) - 1]
+        assert exact * 0.999 <= latencies.milliseconds()[name] <= exact * 1.045
+
+
+def test_a_message_larger_than_a_pipe_arrives_whole():
+    assert list(detached(lambda send: send("é\n" * 100_000), time.monotonic() + 30)) == ["é\n" * 100_000]
+
+
+def test_a_killed_child_is_no_success():
+    with pytest.raises(TrimtabError, match="was killed before it had finished"):
+        list(detached(lambda send: os.kill(os.getpid(), signal.SIGKILL), time.monotonic() + 30))
+
+
+def test_a_child_that_never_stops_talking_still_meets_the_deadline():
+    with pytest.raises(TimedOut):
+        list(detached(lambda send: any(map(send, itertools.count())), time.monotonic() + 0.1))
