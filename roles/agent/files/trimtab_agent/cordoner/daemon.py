@@ -1,0 +1,156 @@
+"""The loop around the engine, as a service or as a single pass."""
+
+from __future__ import annotations
+
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from ansible_collections.trimtab.hpc.plugins.module_utils.cordoner_settings import Settings
+from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
+from trimtab_agent import service
+from trimtab_agent.cordoner.api import READING, WATCHING, WRITING, Api, ApiFaultError
+from trimtab_agent.cordoner.engine import Engine
+from trimtab_agent.cordoner.health import Health
+from trimtab_agent.cordoner.pods import Rejection
+from trimtab_agent.cordoner.sources import Follower, sources
+
+log = logging.getLogger(__name__)
+_TICK = 0.1
+_GRACE = 0.5
+
+
+class Cordoner:
+    def __init__(self, settings: Settings, grace: float = _GRACE) -> None:
+        self._settings = settings
+        self._api = Api(settings)
+        self._engine = Engine(self._api, settings, grace)
+        self._health = Health()
+        self._inbox: queue.SimpleQueue[Rejection] = queue.SimpleQueue()
+        self._followers = [Follower(source, settings, self._inbox.put) for source in sources(settings)]
+        self._needs = [*READING, *(() if settings.dry_run else WRITING)]
+        self._ready = False
+
+    def run_once(self) -> list[str]:
+        """Returns what went wrong."""
+        self._api.check_access(*self._needs)
+        for follower in self._followers:
+            follower.catch_up()
+        self._attempt("tending held nodes", self._tend)
+        self._attempt("judging rejections", self._judge)
+        while self._engine.notices.waiting():
+            self._engine.notices.send_one()
+        return self._health.faults()
+
+    def run(self, stopping: Callable[[], bool]) -> None:
+        if self._settings.metrics_port:
+            service.serve(self._settings.metrics_address, self._settings.metrics_port, self._metrics, self._faults)
+        service.announce_ready()
+        self._await_access(stopping)
+        threads = [
+            threading.Thread(target=f.follow, args=(self._health, stopping), daemon=True) for f in self._followers
+        ]
+        for thread in threads:
+            thread.start()
+        next_review = next_notice = 0.0
+        while not stopping():
+            if not all(thread.is_alive() for thread in threads) and not stopping():
+                raise TrimtabError("a watch has crashed")
+            if time.monotonic() >= next_review:
+                self._attempt("tending held nodes", self._tend)
+                next_review = time.monotonic() + self._settings.interval
+            sending = self._engine.notices.waiting() and time.monotonic() >= next_notice
+            with suppress(queue.Empty):
+                self._engine.note(self._inbox.get(timeout=0 if sending else _TICK))
+            if self._caught_up():
+                self._attempt("judging rejections", self._judge)
+            if sending and not self._attempt("writing Events", self._engine.notices.send_one):
+                next_notice = time.monotonic() + 1
+
+    def _await_access(self, stopping: Callable[[], bool]) -> None:
+        """A missing permission ends the run, but not after an outage: a starting API server denies everything."""
+        while not stopping():
+            try:
+                self._api.check_access(*self._needs, *WATCHING)
+            except ApiFaultError as fault:
+                if not fault.transient and not self._health.faults():
+                    raise
+                self._health.fail("starting", fault)
+                time.sleep(1)
+            else:
+                self._health.recover("starting")
+                return
+
+    def _caught_up(self) -> bool:
+        if not self._ready and all(follower.listed.is_set() for follower in self._followers):
+            self._ready = True
+            mode = " (dry run)" if self._settings.dry_run else ""
+            log.info("watching for rejected pods that ask for %s%s", ", ".join(self._settings.resources), mode)
+        return self._ready
+
+    def _attempt(self, part: str, step: Callable[[], bool | None]) -> bool:
+        """A step returns False if it had nothing to do, which says nothing of its health."""
+        try:
+            if step() is not False:
+                self._health.recover(part)
+        except ApiFaultError as fault:
+            self._health.fail(part, fault)
+            return False
+        return True
+
+    def _tend(self) -> None:
+        self._engine.forget_old()
+        _each([partial(self._engine.holds.tend, node) for node in self._engine.holds.review()])
+
+    def _judge(self) -> bool:
+        while not self._inbox.empty():
+            self._engine.note(self._inbox.get())
+        due = self._engine.due()
+        _each([partial(self._engine.attend, name) for name in due])
+        return bool(due)
+
+    def _faults(self) -> list[str]:
+        return self._health.faults() or ([] if self._ready else ["starting"])
+
+    def _metrics(self) -> Iterator[Metric]:
+        prefix, engine = "trimtab_cordoner_", self._engine
+        ages = {name: time.time() - hold.since for name, hold in engine.holds.held.items()}
+        for name, summary, value in (
+            ("healthy", "1 while /healthz answers 200.", not self._faults()),
+            ("held_nodes", "Nodes under our cordon.", len(ages)),
+            ("max_nodes", "The cap on held nodes.", self._settings.max_nodes),
+            ("waiting_nodes", "Fragmented nodes that the cap keeps us from holding.", len(engine.at_cap)),
+            ("overdue_nodes", "Nodes held too long.", sum(age > self._settings.warn_after for age in ages.values())),
+        ):
+            yield GaugeMetricFamily(prefix + name, summary, value=value)
+        held = GaugeMetricFamily(prefix + "held_seconds", "How long each node has been held.", labels=["node"])
+        for name, age in ages.items():
+            held.add_metric([name], age)
+        actions = CounterMetricFamily(prefix + "actions", "Changes made to nodes.", labels=["action"])
+        for action, count in engine.holds.actions.items():
+            actions.add_metric([action], count)
+        rejections = CounterMetricFamily(prefix + "rejections", "Rejected pods, by our verdict.", labels=["outcome"])
+        for outcome, count in engine.outcomes.items():
+            rejections.add_metric([outcome.value], count)
+        yield from (held, actions, rejections)
+
+
+def _each(steps: list[Callable[[], None]]) -> None:
+    """One node's trouble, such as a webhook that guards it, must not keep the others waiting."""
+    faults = []
+    for step in steps:
+        try:
+            step()
+        except ApiFaultError as fault:
+            if fault.code == 0:
+                raise
+            faults.append(fault)
+    if faults:
+        raise faults[0]

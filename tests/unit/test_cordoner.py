@@ -1,0 +1,198 @@
+"""The cordoner's pure logic."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ansible_collections.trimtab.hpc.plugins.module_utils.cordoner_settings import Settings, parse_settings
+from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
+from trimtab_agent.cordoner.api import field
+from trimtab_agent.cordoner.decide import Outcome, judge, zone
+from trimtab_agent.cordoner.nodes import Claim, Node, release_patch
+from trimtab_agent.cordoner.pods import (
+    Holder,
+    Reference,
+    Rejection,
+    demand,
+    format_time,
+    holders,
+    rejection_in_event,
+    rejection_in_pod,
+)
+
+GPU = "nvidia.com/gpu"
+NOW = 1_800_000_000
+NODE = Node("a", "uid", "7", {}, {}, {GPU: "8"}, False, frozenset())
+JOB = Rejection(Reference("v1", "Pod", "ml", "job", "1"), "a", "TopologyAffinityError", NOW - 10, {GPU: 4})
+HOLDER = Holder(Reference("v1", "Pod", "ci", "holder", "2"), 2, NOW - 100)
+# As release 0.1.0 stores it.
+RECORD = {"trimtab.hpc/cordon": '{"version": 1, "since": "2027-01-15T08:00:00Z", "pod": "ml/job"}'}
+HELD = NODE._replace(
+    labels={"trimtab.hpc/cordoned": "true"},
+    annotations=RECORD,
+    cordoned=True,
+    cordoned_by=frozenset({"trimtab-cordoner"}),
+)
+
+
+def asks(gpus, **more):
+    return {"resources": {"limits": {GPU: str(gpus)}}, **more}
+
+
+def pod(gpus=4, **status):
+    metadata = {"namespace": "ml", "name": "job", "uid": "1", "creationTimestamp": format_time(NOW)}
+    return {"metadata": metadata, "spec": {"nodeName": "a", "containers": [asks(gpus)]}, "status": status}
+
+
+@pytest.mark.parametrize(
+    ("rejection", "node", "others", "outcome"),
+    [
+        ({}, {}, [HOLDER], Outcome.FRAGMENTED),
+        ({"needs": {GPU: 5}}, {}, [HOLDER], Outcome.NEVER_FITS),
+        ({"needs": {GPU: 8}}, {}, [], Outcome.NEVER_FITS),
+        ({"needs": {GPU: 8}}, {"cordoned": True}, [], Outcome.NEVER_FITS),
+        ({"needs": {}}, {}, [HOLDER], Outcome.OTHER_ERROR),
+        ({"reason": "UnexpectedAdmissionError"}, {}, [HOLDER], Outcome.OTHER_ERROR),
+        ({"reason": "SMTAlignmentError"}, {}, [HOLDER], Outcome.OTHER_ERROR),
+        ({}, {}, [], Outcome.NO_GPU_PODS),
+        ({}, {}, [HOLDER._replace(since=NOW)], Outcome.NO_GPU_PODS),
+        ({}, {}, [HOLDER._replace(pod=JOB.pod)], Outcome.NO_GPU_PODS),
+        ({}, {"cordoned": True}, [HOLDER], Outcome.ALREADY_CORDONED),
+        ({"time": NOW - 601}, {}, [HOLDER._replace(since=0)], Outcome.OLD),
+        ({}, {"annotations": {"trimtab.hpc/released-at": format_time(NOW - 10)}}, [HOLDER], Outcome.OLD),
+        ({}, {"annotations": {"trimtab.hpc/released-at": format_time(NOW - 11)}}, [HOLDER], Outcome.FRAGMENTED),
+        ({}, {"labels": {"trimtab.hpc/never-cordon": ""}}, [HOLDER], Outcome.OPTED_OUT),
+        ({}, {"annotations": {"trimtab.hpc/never-cordon": " Yes "}}, [HOLDER], Outcome.OPTED_OUT),
+        ({}, {"labels": {"trimtab.hpc/never-cordon": "False"}}, [HOLDER], Outcome.FRAGMENTED),
+        ({"needs": None}, {}, [HOLDER], Outcome.FRAGMENTED),
+        ({"needs": None}, {}, [HOLDER._replace(gpus=1)], Outcome.NEVER_FITS),
+        ({"needs": None}, {}, [], Outcome.NO_GPU_PODS),
+    ],
+)
+def test_verdicts(rejection, node, others, outcome):
+    assert judge(JOB._replace(**rejection), NODE._replace(**node), others, Settings(), NOW).outcome is outcome
+
+
+@given(st.lists(st.integers(0, 4), min_size=2, max_size=2), st.integers(1, 8))
+def test_a_rejection_cordons_exactly_when_a_drain_would_let_the_pod_in(taken, wanted):
+    if any(4 - used >= wanted for used in taken):
+        return
+    others = [HOLDER._replace(gpus=used) for used in taken if used]
+    verdict = judge(JOB._replace(needs={GPU: wanted}), NODE, others, Settings(), NOW)
+    assert (verdict.outcome is Outcome.FRAGMENTED) == (wanted <= 4)
+
+
+@pytest.mark.parametrize(
+    ("label", "setting", "total", "size", "basis"),
+    [
+        ("2", 3, "8", 2, "from the label"),
+        (None, 3, "8", 3, "from the setting"),
+        (None, 0, "8", 4, "assumed to be half"),
+        (None, 0, "1", 1, "assumed to be half"),
+        ("four", 0, "8", 4, "=four is not a count; assumed"),
+        ("0", 2, "8", 2, "=0 is not a count; from the setting"),
+    ],
+)
+def test_zone_size(label, setting, total, size, basis):
+    labels = {"trimtab.hpc/gpus-per-numa-zone": label} if label else {}
+    found = zone(NODE._replace(labels=labels, capacity={GPU: total}), GPU, Settings(gpus_per_zone=setting))
+    assert found.size == size
+    assert basis in found.basis
+
+
+@pytest.mark.parametrize(
+    ("first", "main", "whole", "largest"),
+    [
+        ([], [asks(2), asks(3), {}], 5, 3),
+        ([asks(4)], [asks(1)], 4, 4),
+        ([asks(1, restartPolicy="Always")], [asks(2)], 3, 2),
+        ([asks(1, restartPolicy="Always"), asks(4)], [asks(2)], 5, 4),
+        ([asks(4), asks(1, restartPolicy="Always")], [asks(2)], 4, 4),
+        ([], [{"resources": {"requests": {GPU: "1k"}}}], 1000, 1000),
+    ],
+)
+def test_demand(first, main, whole, largest):
+    spec = {"initContainers": first, "containers": main}
+    assert (demand(spec, GPU), demand(spec, GPU, "container")) == (whole, largest)
+
+
+def test_only_unfinished_pods_with_gpus_are_holders():
+    pods = [pod(n, phase=phase) for n, phase in enumerate(["Running", "Pending", "Unknown", "Failed", "Succeeded"])]
+    assert [holder.gpus for holder in holders(pods, [GPU])] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "reason", "found"),
+    [
+        (4, "TopologyAffinityError", "TopologyAffinityError"),
+        (4, "Topology Affinity Error", "TopologyAffinityError"),
+        (0, "TopologyAffinityError", "TopologyAffinityError"),
+        (4, "OutOfnvidia.com/gpu", "OutOfnvidia.com/gpu"),
+        (0, "OutOfcpu", None),
+        (4, "Evicted", None),
+    ],
+)
+def test_which_failed_pods_are_rejections(gpus, reason, found):
+    rejection = rejection_in_pod(pod(gpus, phase="Failed", reason=reason), Settings())
+    assert (rejection and rejection.reason) == found
+
+
+def test_an_event_cannot_date_itself_into_the_future_or_leave_out_its_node():
+    event = {
+        "metadata": {"namespace": "ml", "creationTimestamp": format_time(NOW)},
+        "involvedObject": {"kind": "Pod", "name": "job", "uid": "1"},
+        "lastTimestamp": format_time(NOW + 10**6),
+    }
+    assert rejection_in_event(event) is None
+    assert rejection_in_event(event | {"source": {"host": "a"}}) == JOB._replace(time=NOW, needs=None)
+
+
+def test_a_name_stays_one_term_of_a_selector():
+    assert field("metadata.name", "a,b=c\\") == "metadata.name=a\\,b\\=c\\\\"
+
+
+@pytest.mark.parametrize(
+    ("change", "claim"),
+    [
+        ({}, Claim.OURS),
+        ({"cordoned_by": frozenset()}, Claim.OURS),
+        ({"labels": {}}, Claim.NONE),
+        ({"cordoned": False}, Claim.LOST),
+        ({"annotations": {}}, Claim.LOST),
+        ({"cordoned_by": frozenset({"kubectl"})}, Claim.LOST),
+        ({"cordoned_by": frozenset({"trimtab-cordoner", "kubectl"})}, Claim.LOST),
+        *(({"annotations": {"trimtab.hpc/cordon": text}}, Claim.UNREADABLE) for text in ("", "[]", '{"version": 2}')),
+    ],
+)
+def test_only_our_own_cordon_is_ever_lifted(change, claim):
+    node = HELD._replace(**change)
+    assert node.claim is claim
+    assert ("unschedulable" in json.dumps(release_patch(node, NOW))) == (claim is Claim.OURS)
+
+
+def test_settings_as_people_type_them():
+    typed = {
+        "resources": " nvidia.com/gpu,amd.com/gpu ",
+        "max_nodes": " 5",
+        "warn_after": "6 H",
+        "topology_scope": "Pod",
+    }
+    assert parse_settings(typed) == Settings(resources=(GPU, "amd.com/gpu"), max_nodes=5, warn_after=21600)
+
+
+@pytest.mark.parametrize(
+    ("document", "message"),
+    [
+        ({"max_node": 3}, "the nearest is max_nodes"),
+        ({"max_nodes": True}, "max_nodes: True is not a whole number from 1 to 1000"),
+        ({"resources": ["gpu"]}, "'gpu' is not a device's resource name"),
+        ({"resources": []}, "is not a device's resource name"),
+        ({"interval": 0}, "interval: 0 is not from 100ms to 10m"),
+        ({"dry_run": "no"}, "neither true nor false"),
+    ],
+)
+def test_bad_settings_are_refused_by_name(document, message):
+    with pytest.raises(TrimtabError, match=message):
+        parse_settings(document)
