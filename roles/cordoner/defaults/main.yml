@@ -1,0 +1,26 @@
+---
+# meta/argument_specs.yml describes each of these.
+cordoner_mode: systemd
+cordoner_resources: [nvidia.com/gpu]
+cordoner_gpus_per_zone: 0
+cordoner_topology_scope: pod
+cordoner_node_selector: ""
+cordoner_max_nodes: 3
+cordoner_warn_after: 2h
+cordoner_max_age: 10m
+cordoner_interval: 5s
+cordoner_dry_run: false
+cordoner_metrics_address: "127.0.0.1"
+cordoner_metrics_port: 9743
+cordoner_namespace: kube-system
+cordoner_requirements: ["lightkube>=0.22,<1.1", "prometheus_client>=0.14,<1"]
+
+# For the systemd service.
+cordoner_admin_kubeconfig: ~/.kube/config
+cordoner_admin_context: ""
+cordoner_wheelhouse: ""
+cordoner_cluster_gone: false
+
+# For a Deployment or a CronJob.
+cordoner_image: ""
+cordoner_schedule: "* * * * *"

@@ -1,0 +1,96 @@
+---
+argument_specs:
+  main:
+    short_description: Cordon Kubernetes nodes whose free GPUs are split over NUMA zones
+    description:
+      - Creates a service account, and runs the cordoner under it as a systemd service.
+      - Or renders the manifests and the Containerfile that run it in the cluster.
+      - C(tasks/remove.yml) lifts the cordoner's cordons and removes it.
+    author: The Trimtab maintainers
+    options:
+      cordoner_mode:
+        description: C(systemd) installs the service. The others only write files to C(/etc/trimtab/cordoner-manifests).
+        type: str
+        choices: [systemd, deployment, cronjob]
+        default: systemd
+      cordoner_resources:
+        description: The GPUs' resource names.
+        type: list
+        elements: str
+        default: [nvidia.com/gpu]
+      cordoner_gpus_per_zone:
+        description:
+          - GPUs in one NUMA zone, on nodes without the label C(trimtab.hpc/gpus-per-numa-zone).
+          - 0 assumes half of each node's GPUs.
+        type: int
+        default: 0
+      cordoner_topology_scope:
+        description: The kubelets' C(topologyManagerScope), which says whether a pod or each container must fit a zone.
+        type: str
+        choices: [pod, container]
+        default: pod
+      cordoner_node_selector:
+        description: Cordon only the nodes that match this label selector, written as for C(kubectl -l).
+        type: str
+        default: ""
+      cordoner_max_nodes:
+        description: The most nodes that are held at one time.
+        type: int
+        default: 3
+      cordoner_warn_after:
+        description: Warn about a node that has been held this long.
+        type: raw
+        default: 2h
+      cordoner_max_age:
+        description: Ignore rejections older than this. For a CronJob, keep it above the time between runs.
+        type: raw
+        default: 10m
+      cordoner_interval:
+        description: How often held nodes are looked at.
+        type: raw
+        default: 5s
+      cordoner_dry_run:
+        description: Only log what would be done.
+        type: bool
+        default: false
+      cordoner_metrics_address:
+        description: Where the systemd service serves C(/metrics) and C(/healthz). A Deployment uses the pod's address.
+        type: str
+        default: "127.0.0.1"
+      cordoner_metrics_port:
+        description: The port for C(/metrics) and C(/healthz), or 0 for none.
+        type: int
+        default: 9743
+      cordoner_namespace:
+        description: An existing namespace, for the service account and the workload.
+        type: str
+        default: kube-system
+      cordoner_requirements:
+        description: What pip installs in the virtualenv or the image.
+        type: list
+        elements: str
+        default: ["lightkube>=0.22,<1.1", "prometheus_client>=0.14,<1"]
+      cordoner_admin_kubeconfig:
+        description: A kubeconfig on the host that may manage RBAC. The role uses it; the service never does.
+        type: str
+        default: ~/.kube/config
+      cordoner_admin_context:
+        description: The context in that kubeconfig, if not its current one.
+        type: str
+        default: ""
+      cordoner_wheelhouse:
+        description: A folder of wheels on the controller, for a host that reaches no package index.
+        type: str
+        default: ""
+      cordoner_cluster_gone:
+        description: On removal, clean the host alone and call no API server.
+        type: bool
+        default: false
+      cordoner_image:
+        description: The name under which you publish the image. A Deployment or a CronJob needs it.
+        type: str
+        default: ""
+      cordoner_schedule:
+        description: The CronJob's schedule.
+        type: str
+        default: "* * * * *"

@@ -1,0 +1,28 @@
+---
+__cordoner_name: trimtab-cordoner
+__cordoner_command: /usr/local/bin/trimtab
+__cordoner_unit: /etc/systemd/system/trimtab-cordoner.service
+__cordoner_config: /etc/trimtab/cordoner.json
+__cordoner_kubeconfig: /etc/trimtab/cordoner.kubeconfig
+__cordoner_manifests: /etc/trimtab/cordoner-manifests
+__cordoner_venv: /usr/local/lib/trimtab-cordoner
+__cordoner_python: "{{ __cordoner_venv }}/bin/python"
+__cordoner_labels: {app.kubernetes.io/name: trimtab-cordoner, app.kubernetes.io/part-of: trimtab}
+
+__cordoner_in_cluster: "{{ cordoner_mode != 'systemd' }}"
+__cordoner_access: "{{ lookup('ansible.builtin.template', 'access.yml.j2') | from_yaml_all | list }}"
+__cordoner_config_text: "{{ __cordoner_settings | trimtab.hpc.cordoner_config }}"
+__cordoner_settings:
+  resources: "{{ cordoner_resources }}"
+  gpus_per_zone: "{{ cordoner_gpus_per_zone }}"
+  topology_scope: "{{ cordoner_topology_scope }}"
+  node_selector: "{{ cordoner_node_selector }}"
+  max_nodes: "{{ cordoner_max_nodes }}"
+  warn_after: "{{ cordoner_warn_after }}"
+  max_age: "{{ cordoner_max_age }}"
+  interval: "{{ cordoner_interval }}"
+  dry_run: "{{ cordoner_dry_run | bool }}"
+  metrics_address: "{{ '0.0.0.0' if __cordoner_in_cluster else cordoner_metrics_address }}"
+  metrics_port: "{{ cordoner_metrics_port }}"
+  kubeconfig: "{{ '' if __cordoner_in_cluster else __cordoner_kubeconfig }}"
+  python: "{{ '' if __cordoner_in_cluster else __cordoner_python }}"
