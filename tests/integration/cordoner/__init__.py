@@ -1,0 +1,1 @@
+"""A package, so that the cluster stops when these tests end."""
