@@ -10,6 +10,10 @@ from urllib.parse import unquote
 
 from lightkube.resources.core_v1 import Node, Pod
 
+from tests.support import ROOT
+
+sys.path.insert(0, str(ROOT / "collections"))
+
 from tests.kube import workloads as work
 from tests.kube.cluster import GPU, Cluster
 from tests.kube.cordoner import Installation

@@ -1,5 +1,7 @@
 """The cordoner role under a real systemd, against a real API server. The node is on paper; the test writes for it."""
 
+import json
+import re
 import shutil
 
 import pytest
@@ -16,6 +18,7 @@ from tests.lab.network import MACHINE
 NAME = "trimtab-cordoner"
 ADMIN = "/root/cordoner-test.kubeconfig"
 TRACES = f"/etc/trimtab/cordoner* /etc/systemd/system/{NAME}.service /usr/local/lib/{NAME}"
+LEFTOVERS = f"ls -d {TRACES}; getent passwd {NAME}; pgrep -f '[c]ordoner run'"
 
 
 @pytest.fixture
@@ -39,7 +42,12 @@ def inventory(lab, tmp_path):
 
 
 def test_the_installed_service_cordons_and_revert_lifts_the_cordon(lab, cluster, inventory):
-    lab.playbook("site.yml", inventory=inventory)
+    lab.playbook("site.yml", "--check", "--diff", inventory=inventory)
+    assert lab.run("head", LEFTOVERS, check=False) == ""
+
+    output = lab.playbook("site.yml", "--diff", inventory=inventory)
+    token = json.loads(lab.run("head", "cat /etc/trimtab/cordoner.kubeconfig"))["users"][0]["user"]["token"]
+    assert token not in output
     process = f"systemctl show --value -p MainPID {NAME}"
     started = lab.run("head", process)
     assert lab.run("head", f"stat -c %U /proc/$({process})").strip() == NAME
@@ -52,11 +60,11 @@ def test_the_installed_service_cordons_and_revert_lifts_the_cordon(lab, cluster,
     assert "Service: healthy" in status
     assert f"{node}: since" in status
 
-    lab.playbook("site.yml", inventory=inventory)
+    assert re.search(r"^head +: ok=\d+ +changed=0 ", lab.playbook("site.yml", inventory=inventory), re.MULTILINE)
     assert lab.run("head", process) == started
 
     lab.playbook("playbooks/revert.yml", inventory=inventory)
     assert not cordoned(cluster, node)
     assert marks(cluster.admin.get(Node, node)) == {}
     assert cluster.find(ClusterRole, NAME) is None
-    assert lab.run("head", f"ls -d {TRACES}; getent passwd {NAME}; pgrep -f '[c]ordoner run'", check=False) == ""
+    assert lab.run("head", LEFTOVERS, check=False) == ""

@@ -60,7 +60,7 @@ argument_specs:
       cordoner_metrics_port:
         description: The port for C(/metrics) and C(/healthz), or 0 for none.
         type: int
-        default: 9743
+        default: 9744
       cordoner_namespace:
         description: An existing namespace, for the service account and the workload.
         type: str

@@ -14,19 +14,16 @@
     __cordoner_connected: "{{ __cordoner_kubeconfig in __cordoner_left.stdout_lines and not (cordoner_cluster_gone | bool) }}"
     __cordoner_in_cluster: false
   block:
-    - name: Make sure of the admin's access to this cluster, while the service still runs
-      trimtab.hpc.cordoner_access: &remove_access
-        kubeconfig: "{{ cordoner_admin_kubeconfig }}"
-        context: "{{ cordoner_admin_context }}"
-        objects: "{{ __cordoner_access }}"
-        dest: "{{ __cordoner_kubeconfig }}"
-        state: absent
+    - name: Rehearse removing the service account, while the service still runs
+      ansible.builtin.include_tasks:
+        file: access.yml
+        apply:
+          check_mode: true
+          diff: false
       vars:
         ansible_python_interpreter: "{{ __cordoner_python }}"
-      check_mode: true
-      diff: false
-      changed_when: false
-      when: __cordoner_connected
+        __cordoner_state: absent
+      when: __cordoner_connected and not ansible_check_mode
 
     - name: Stop the cordoner
       ansible.builtin.systemd_service:
@@ -49,9 +46,10 @@
       when: __cordoner_connected
 
     - name: Remove the service account
-      trimtab.hpc.cordoner_access: *remove_access
+      ansible.builtin.include_tasks: access.yml
       vars:
         ansible_python_interpreter: "{{ __cordoner_python }}"
+        __cordoner_state: absent
       when: __cordoner_connected
 
     - name: Warn that what you applied is still in the cluster

@@ -57,17 +57,10 @@
   when: ansible_check_mode and service_venv_changed
 
 - name: Create the service account, and write its kubeconfig
-  trimtab.hpc.cordoner_access:
-    kubeconfig: "{{ cordoner_admin_kubeconfig }}"
-    context: "{{ cordoner_admin_context }}"
-    objects: "{{ __cordoner_access }}"
-    dest: "{{ __cordoner_kubeconfig }}"
-    owner: root
-    group: "{{ __cordoner_name }}"
-    mode: "0640"
+  ansible.builtin.include_tasks: access.yml
   vars:
     ansible_python_interpreter: "{{ __cordoner_python }}"
-  register: __cordoner_access_written
+    __cordoner_state: present
   when: not (ansible_check_mode and service_venv_changed)
 
 - name: Write the cordoner's configuration, if a dry run with it succeeds

@@ -155,5 +155,5 @@ def test_the_api_server_accepts_the_manifests(cluster, mode, kind):
         assert (answer.status_code, answer.headers.get("Warning")) == (201, None), answer.text
     stored = json.loads(objects["ConfigMap"]["data"]["cordoner.json"])
     assert stored.pop("version") == 1
-    assert parse_settings(stored) == Settings(node_selector=selector, metrics_address="0.0.0.0", metrics_port=9743)
+    assert parse_settings(stored) == Settings(node_selector=selector, metrics_address="0.0.0.0", metrics_port=9744)
     assert ('"--once"' in json.dumps(objects[kind])) == (mode == "cronjob")
