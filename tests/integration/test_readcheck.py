@@ -160,7 +160,7 @@ def test_an_ordinary_reader_of_the_stalled_mount_outlives_sigkill():
         ({"stall_from": 2 * BLOCK}, "direct", ("read", 2 * BLOCK)),
         ({"stall": ["read"]}, "buffered", ("read", 0)),
         ({"stall": ["open"]}, "auto", ("open", None)),
-        ({"stall": ["getattr"]}, "auto", ("stat", None)),
+        ({"stall": ["getattr"]}, "auto", ("inspect", None)),
     ],
 )
 def test_a_stuck_file_is_named_and_the_others_are_read(tmp_path, fault, mode, call):

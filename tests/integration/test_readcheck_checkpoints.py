@@ -8,6 +8,7 @@ import pytest
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
 from tests.storage.commands import readcheck
+from tests.storage.stalled import faulty_mount
 from trimtab_agent.readcheck.faults import Fault
 from trimtab_agent.readcheck.manifests import read_index, read_sums, tensors_in
 
@@ -53,6 +54,16 @@ def test_an_index_leads_to_its_shards_whose_headers_outrank_its_total(tmp_path):
     (tmp_path / "1.safetensors").symlink_to("blob")
     status, _, files = readcheck(index(tmp_path, {"a": "1.safetensors"}, 10**9))
     assert (status, files["1.safetensors"]["bytes"]) == (0, len(shard("a")))
+
+
+def test_a_hung_shard_is_blamed_rather_than_its_index_and_hides_no_other(tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.safetensors").write_bytes(shard(name))
+    path = index(tmp_path, {name: f"{name}.safetensors" for name in "ab"}, 800)
+    with faulty_mount(tmp_path, {"a.safetensors": {"stall": ["read"]}}) as mount:
+        status, report, files = readcheck(mount / path.name, "--timeout", 1.5)
+    assert (status, [call["path"] for call in report["stuck"]]) == (124, [f"{mount}/a.safetensors"])
+    assert files["b.safetensors"]["status"] == "ok"
 
 
 @pytest.mark.parametrize(("size", "expected"), [(800, {}), (799, {"model.index.json": "truncated"})])
@@ -122,7 +133,7 @@ def test_only_the_listed_files_under_the_given_paths_are_wanted(tmp_path):
 
 @pytest.mark.parametrize(
     "text",
-    [f"\ufeff{DIGEST.upper()}  a\r\n\r\n", f"# sums\n  {DIGEST} ./a  ", f"{DIGEST}\ta\n{DIGEST} *a\n"],
+    [f"\ufeff{DIGEST.upper()}  a\r\n\r\n", f"# sums\r  {DIGEST} ./a  ", f"{DIGEST}\ta\n{DIGEST} *a\n"],
 )
 def test_sums_as_people_save_them(tmp_path, text):
     (tmp_path / "SUMS").write_text(text)

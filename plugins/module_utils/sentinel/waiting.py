@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from ..errors import TrimtabError
@@ -148,8 +149,8 @@ def wait(paths: Sequence[Path], terms: Terms, note: Callable[[str], None]) -> No
             return True
 
         if not watch.until(all_there):
-            missing = [f"{shown(path)} {reason}" for path in paths if (reason := watch.obstacle(path))]
-            more = [f"and {len(missing) - 10} more"] if len(missing) > 10 else []
+            missing = list(islice((f"{shown(path)} {why}" for path in queue if (why := watch.obstacle(path))), 11))
+            more = ["and more"] if len(missing) > 10 else []
             raise TimedOut("; ".join(missing[:10] + more) or "the last file came just too late")
 
     watching(work, terms, note)

@@ -151,7 +151,7 @@ class Engine:
     def _begin(self, _: memoryview) -> None:
         leads = [Lead(path) for path in self._plan.paths]
         if sums_file := self._plan.sha256sums:
-            self._calling(sums_file, "stat")
+            self._calling(sums_file, "inspect")
             listed = listed_sums(sums_file, self._plan.paths)
             self._sums = {identity(path): digest for path, digest in listed.items()}
             leads += [Lead(path, named_by=sums_file.name) for path in listed]
@@ -165,7 +165,7 @@ class Engine:
             self._surveys.extend(partial(self._survey, lead) for lead in leads)
 
     def _survey(self, lead: Lead, _: memoryview) -> None:
-        self._calling(lead.path, "stat")
+        self._calling(lead.path, "inspect")
         name = identity(lead.path)
         with self._lock:
             if name in self._seen:
@@ -174,11 +174,20 @@ class Engine:
         finding = examine(lead, self._folders)
         self._follow(finding.leads)
         with self._lock:
+            self._surveys.extend(partial(self._check, lead.path, *check) for check in finding.checks)
             if finding.fault:
-                self._record(lead.path, size=finding.size, status="fault", fault=finding.fault.record)
+                self._record(lead.path, size=finding.size, fault=finding.fault.record)
             elif finding.size is not None:
                 self._record(lead.path, size=finding.size)
                 self._unopened.append(partial(self._open, lead.path, self._sums.get(name)))
+
+    def _check(self, path: Path, touches: Path, check: Callable[[], None], _: memoryview) -> None:
+        self._calling(touches, "inspect")
+        try:
+            check()
+        except Fault as fault:
+            with self._lock:
+                self._record(path, fault=fault.record)
 
     def _open(self, path: Path, sha256: str | None, buffer: memoryview) -> None:
         self._calling(path, "open")
@@ -186,7 +195,7 @@ class Engine:
             reader = Reader(path, self._plan.mode, sha256)
         except Fault as fault:
             with self._lock:
-                self._record(path, status="fault", fault=fault.record)
+                self._record(path, fault=fault.record)
             return
         with self._lock:
             self._threads_on[reader] = 1
@@ -226,7 +235,7 @@ class Engine:
         try:
             reader.close(buffer)
         except Fault as fault:
-            verdict = {"status": "fault", "fault": fault.record}
+            verdict = {"fault": fault.record}
         with self._lock:
             del self._threads_on[reader]
             self._record(reader.path, **{**_progress(reader), **verdict}, verified=reader.verified)

@@ -6,7 +6,9 @@ import json
 import os
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -88,25 +90,34 @@ def read_index(path: Path) -> Index | None:
     return Index({path.parent / shard: names[shard] for shard in sorted(names)}, total if type(total) is int else 0)
 
 
-def check_shards(index: Index) -> None:
-    """Hold the shards against the index. One that is broken in itself gets a fault of its own, and none here."""
-    for shard, tensors in index.tensors_by_shard.items():
-        try:
-            lacking = sorted(tensors - tensors_in(shard)) if is_safetensors(shard) else []
-        except (Fault, OSError):
-            continue
-        if lacking:
-            message = f"{shown(shard.name)} lacks {len(lacking)} of its tensors, such as {shown(lacking[0])}"
-            raise Fault("bad-index", message, shard=str(shard))
+def index_checks(path: Path, index: Index) -> list[tuple[Path, Callable[[], None]]]:
+    """Checks of the shards against their index, each with the file that it touches."""
+    shards = index.tensors_by_shard
     # Headers are exact, and a converted model often keeps its old total_size: use that only where there are none.
-    if not any(map(is_safetensors, index.tensors_by_shard)):
-        try:
-            size = sum(shard.stat().st_size for shard in index.tensors_by_shard)
-        except OSError:
-            return
-        if size < index.total_size:
-            message = f"its shards hold {size} bytes, less than its total_size of {index.total_size}"
-            raise Fault("truncated", message, size=size, expected=index.total_size)
+    checks: list[tuple[Path, Callable[[], None]]] = [
+        (shard, partial(_check_tensors, shard, shards[shard])) for shard in shards if is_safetensors(shard)
+    ]
+    return checks or [(path, partial(_check_total, index))]
+
+
+def _check_tensors(shard: Path, tensors: set[str]) -> None:
+    try:
+        lacking = sorted(tensors - tensors_in(shard)) if shard.is_file() else []
+    except (Fault, OSError):  # The shard gets a fault of its own.
+        return
+    if lacking:
+        message = f"{shown(shard.name)} lacks {len(lacking)} of its tensors, such as {shown(lacking[0])}"
+        raise Fault("bad-index", message, shard=str(shard))
+
+
+def _check_total(index: Index) -> None:
+    try:
+        size = sum(shard.stat().st_size for shard in index.tensors_by_shard)
+    except OSError:  # The shard gets a fault of its own.
+        return
+    if size < index.total_size:
+        message = f"its shards hold {size} bytes, less than its total_size of {index.total_size}"
+        raise Fault("truncated", message, size=size, expected=index.total_size)
 
 
 def read_sums(path: Path) -> dict[str, str]:
@@ -114,7 +125,7 @@ def read_sums(path: Path) -> dict[str, str]:
     sums: dict[str, str] = {}
     try:
         text = _whole(path).decode("utf-8-sig", "surrogateescape")
-        for number, line in enumerate((line.strip(" \t\r") for line in text.split("\n")), start=1):
+        for number, line in enumerate((line.strip(" \t") for line in re.split(r"\r\n?|\n", text)), start=1):
             if not line or line.startswith("#"):
                 continue
             match = _GNU_SUM.fullmatch(line.removeprefix("\\")) or _BSD_SUM.fullmatch(line.removeprefix("\\"))

@@ -36,6 +36,8 @@ class Tally:
         for path, fields in snapshot["files"].items():
             before = self._files.get(path, _UNREAD)
             after = self._files[path] = {"path": path, **before, **fields}
+            if after["fault"]:
+                after["status"] = "fault"
             self._bytes += after["bytes"] - before["bytes"]
             self._size += (after["size"] or 0) - (before["size"] or 0)
         self._latest = snapshot

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,6 +29,7 @@ class Finding:
     size: int | None = None  # Set for a regular file.
     fault: Fault | None = None
     leads: list[Lead] = field(default_factory=list)
+    checks: list[tuple[Path, Callable[[], None]]] = field(default_factory=list)  # Each may hang on another file.
 
 
 _real_folder = functools.lru_cache(maxsize=4096)(os.path.realpath)
@@ -91,4 +92,4 @@ def _check_manifest(path: Path, finding: Finding) -> None:
         manifests.tensors_in(path)
     elif manifests.is_index(path) and (index := manifests.read_index(path)):
         finding.leads = [Lead(shard, named_by=path.name) for shard in index.tensors_by_shard]
-        manifests.check_shards(index)
+        finding.checks = manifests.index_checks(path, index)
