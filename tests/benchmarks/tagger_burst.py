@@ -1,7 +1,8 @@
 """The tagger under a burst of jobs, throttling and `kill -9`; one large job; and what the hook costs.
 
 The hook and the tagger are the real ones. EC2 is the stand-in, with 150 ms of latency and EC2's token buckets, and
-files stand in for Slurm's answers.
+files stand in for Slurm's answers. For the burst the buckets shrink to 10 calls and 5 a second, as if other tools in
+the account used the rest.
 """
 
 import random
@@ -13,7 +14,10 @@ import tempfile
 import time
 from pathlib import Path
 
-sys.path[:0] = [str(Path(__file__).resolve().parents[2] / folder) for folder in ("collections", "roles/agent/files")]
+from tests.support import ROOT
+
+sys.path.insert(0, str(ROOT / "collections"))
+sys.path.insert(0, str(ROOT / "roles/agent/files"))
 
 from tests.ec2 import StandIn
 from tests.tagger_support import ACCOUNT, JOB, PARTITION, USER, Head, address, eventually
@@ -47,7 +51,7 @@ class Run:
 
     def wrong(self):
         """How many instances differ from what the running jobs call for, worked out without the tagger's code."""
-        expected = {name: PLATFORM_TAGS for name in self.instances}
+        expected = dict.fromkeys(self.instances, PLATFORM_TAGS)
         for job in sorted(self.jobs.values(), key=lambda job: job.started, reverse=True):
             tags = {JOB: str(job.id), USER: job.user, PARTITION: job.partition, ACCOUNT: job.account}
             if job.comment:
@@ -91,7 +95,7 @@ class Run:
         for pause in (3, 8):
             time.sleep(pause)
             self.crash()
-        while self.wrong() and time.monotonic() < ended + 120:
+        while self.wrong() and time.monotonic() < ended + 150:
             time.sleep(0.5)
         settled = time.monotonic() - ended
         time.sleep(3)  # The tags must also stay right.
@@ -113,6 +117,7 @@ def main():
             eventually(head.slurm_calls)
             time.sleep(1)
             latency, calls = run.large_job()
+            ec2.proxy.buckets = dict.fromkeys(ec2.proxy.buckets, (10, 5))
             began = time.monotonic()
             settled = run.burst()
             slurm_rate = len(head.slurm_calls()) / (time.monotonic() - began)

@@ -1,6 +1,7 @@
 """The packed `trimtab` command, as a process, with the real hook and the EC2 stand-in."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -9,9 +10,11 @@ import urllib.request
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from ansible_collections.trimtab.hpc.plugins.module_utils.tagger_config import TaggerConfig
 from tests.ec2 import StandIn
 from tests.tagger_support import JOB, Head, address, eventually
 from trimtab_agent.tagger.decide import Job
+from trimtab_agent.tagger.slurm import SlurmCluster
 
 
 @pytest.fixture
@@ -140,3 +143,17 @@ def test_a_bad_configuration_is_misuse(head, content):
     done = head.trimtab("status")
     assert done.returncode == 2
     assert str(head.config) in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("private", "uid", "level", "hidden"),
+    [("jobs,usage", 1, "None", True), ("jobs", 1, "Operator", False), ("jobs", 2, "", False), ("usage", 1, "", False)],
+)
+def test_private_data_is_not_mistaken_for_an_idle_cluster(head, monkeypatch, private, uid, level, hidden):
+    settings = f"AccountingStorageType = accounting_storage/slurmdbd\nPrivateData = {private}\nSlurmUser = slurm(2)\n"
+    (head.bin / "config").write_text(settings)
+    (head.bin / "sacctmgr").write_text(f"#!/bin/sh\necho {level}\n")
+    (head.bin / "sacctmgr").chmod(0o755)
+    monkeypatch.setattr(os, "geteuid", lambda: uid)
+    cluster = SlurmCluster(TaggerConfig(slurm_conf=head.settings["slurm_conf"]))
+    assert ("PrivateData hides jobs" in cluster.blind_spot()) == hidden
