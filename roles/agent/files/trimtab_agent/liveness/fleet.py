@@ -40,7 +40,7 @@ class Review(NamedTuple):
     at: float = -math.inf
     findings: Mapping[str, Finding] = {}
     mass_silence: str = ""  # Says what is silent, while it lasts.
-    heard: int = 0
+    heard: int = 0  # Nodes other than this host.
     ask_slurm_after: float = -math.inf  # A view of Slurm older than this cannot explain the latest silence.
 
 
@@ -66,7 +66,9 @@ class Fleet:
         self.reports["accepted" if fresh else "stale"] += 1
         if fresh:
             evidence = wire.Evidence.read(report["evidence"])
-            self.nodes[name] = Node(address, now, evidence, report["boot"], report["stopped"])
+            self.nodes[name] = Node(
+                address, now, evidence, report["boot"], report["stopped"], answers=report["stopped"]
+            )
         if fresh or name not in self._tickets:
             self._tickets[name] = os.urandom(12).hex()
         return wire.seal(self._key, wire.REPLY, {"nonce": report["nonce"], "ticket": self._tickets[name], "ok": fresh})
@@ -85,15 +87,15 @@ class Fleet:
         mass_silence = self._mass_silence(silent, slurm)
         if mass_silence or now - self.latest.at > self._config.quiet:
             # The fault may be ours: a cut link, or this process standing still. Every node gets a fresh start.
-            for node in silent.values():
-                if not node.condemned:
+            for name, node in silent.items():
+                if name not in self.latest.findings or self.latest.findings[name].verdict != DEAD:
                     node.excused_until, node.misses = now, 0
         findings = {}
         for name in {**slurm.nodes, **self.nodes}:
             verdict, evidence = self._judge(name, name in silent, bool(mass_silence), slurm, now)
             findings[name] = self._finding(name, verdict, evidence, name in silent, now)
         last_heard = max((node.heard_at for node in silent.values()), default=-math.inf)
-        heard = len(self.nodes) - len(silent)
+        heard = len(self.nodes.keys() - silent.keys() - {self._config.node_name})
         self.latest = Review(now, findings, mass_silence, heard, last_heard + self._config.quiet)
         return self.latest
 

@@ -22,7 +22,8 @@ def set_oom_score(process: Path, score: int) -> str:
     try:
         if any(entry.startswith(b"SLURMD_OOM_ADJ=") for entry in (process / "environ").read_bytes().split(b"\0")):
             return "slurmd sets its own OOM score from SLURMD_OOM_ADJ"
-        (process / "oom_score_adj").write_text(str(score))
+        if int((process / "oom_score_adj").read_text()) != score:
+            (process / "oom_score_adj").write_text(str(score))
     except OSError as error:
         raise TrimtabError(f"cannot set slurmd's OOM score to {score}: {error.strerror}") from error
     return f"slurmd's OOM score is {score}"

@@ -1,4 +1,4 @@
-"""Threads that sit in uninterruptible sleep and move no data, as on a hung mount."""
+"""Threads that wait for I/O and move no data, as on a hung mount."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from trimtab_agent.progress import Process
 
 # NFS wakes a stuck thread now and then to send its request again. One that works wakes far more often.
 RETRY_WAKEUPS = 2
-# These sleep in the same state and wait for no I/O: a parent in vfork, and a frozen job.
-_NOT_IO = re.compile("vfork|kernel_clone|do_fork|refrigerator")
+# Where idle threads wait, and two that sleep uninterruptibly for no I/O: a parent in vfork, and a frozen job.
+_NOT_IO = re.compile("futex|poll|nanosleep|vfork|kernel_clone|do_fork|refrigerator")
+_FUSE = "request_wait_answer"  # It sleeps interruptibly, in state S.
 
 
 class Sleeper(NamedTuple):
@@ -42,14 +43,19 @@ class StuckThreads:
 
 def _sleepers(process: Process, now: float) -> Iterator[tuple[str, Sleeper]]:
     threads = []
-    if process.threads > 1 or process.state == "D":
+    if process.threads == 1:
+        threads = [str(process.pid)]
+    else:
         with suppress(OSError):
             threads = os.listdir(f"/proc/{process.pid}/task")  # noqa: PTH208
     for thread in threads:
         folder = f"/proc/{process.pid}/task/{thread}"
         with suppress(OSError):
+            channel = _read(f"{folder}/wchan").decode()
+            if _NOT_IO.search(channel):
+                continue
             stat = _read(f"{folder}/stat").rpartition(b") ")[2]
-            if not stat.startswith(b"D") or _NOT_IO.search(channel := _read(f"{folder}/wchan").decode()):
+            if not stat.startswith(b"D") and channel != _FUSE:
                 continue
             name = re.sub(r"[^\w.:/+-]", "?", process.name[:16], flags=re.ASCII)  # Users choose it.
             label = f"{name} (pid {process.pid})" + (f" in {channel[:64]}" if channel.strip("0") else "")
@@ -59,7 +65,7 @@ def _sleepers(process: Process, now: float) -> Iterator[tuple[str, Sleeper]]:
 
 
 def _read(path: str) -> bytes:
-    """A third of the cost of pathlib, which counts with thousands of threads."""
+    """Cheaper than pathlib, which counts with thousands of threads."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         return os.read(descriptor, 16384)

@@ -1,0 +1,20 @@
+---
+liveness_node_name: ""
+liveness_slurm_conf: ""
+liveness_platform: none
+liveness_port: 9742
+liveness_interval: 2s
+liveness_dead_after: 15s
+liveness_stall: 2m
+liveness_load_size: 100G
+liveness_load_rate: 100M
+liveness_max_window: 1h
+liveness_mass_silence: 30%
+liveness_drain: false
+liveness_drain_on: [dead, stalled]
+liveness_drain_terminates: false
+liveness_max_drained: 10%
+liveness_resume_after: 1m
+liveness_metrics_address: 127.0.0.1
+liveness_metrics_port: 9743
+liveness_protect_slurmd: true

@@ -1,0 +1,102 @@
+---
+argument_specs:
+  main:
+    short_description: Tell busy nodes from dead ones
+    description:
+      - Runs the liveness agent on each compute node and the monitor on one host. It never restarts slurmd.
+      - Apply it after the C(agent) role, to the monitor's host and the compute nodes together.
+    author: The Trimtab maintainers
+    options:
+      liveness_monitor_host:
+        description: The inventory name of the host that runs the monitor. It must be able to run C(scontrol).
+        type: str
+        required: true
+      liveness_monitor_address:
+        description: An IP address of that host that every compute node can reach. The monitor listens on it.
+        type: str
+        required: true
+      liveness_node_name:
+        description: This host's Slurm node name. Where it is empty, no node agent runs.
+        type: str
+        default: ""
+      liveness_slurm_conf:
+        description: The path of slurm.conf on the monitor's host. Empty means that it is looked for.
+        type: str
+        default: ""
+      liveness_platform:
+        description: What manages the cluster's instances.
+        type: str
+        choices: [none, parallelcluster]
+        default: none
+      liveness_port:
+        description: The UDP port that takes reports. The monitor also probes this TCP port on silent nodes.
+        type: int
+        default: 9742
+      liveness_interval:
+        description: The time between reports.
+        type: str
+        default: 2s
+      liveness_dead_after:
+        description: How long a node whose kernel does not answer may be silent. At least six intervals.
+        type: str
+        default: 15s
+      liveness_stall:
+        description: How long I/O may be stuck, and how long a node whose kernel answers may be silent.
+        type: str
+        default: 2m
+      liveness_load_size:
+        description: What is taken to be left of a load whose size nobody gave. Set it to your largest shard.
+        type: str
+        default: 100G
+      liveness_load_rate:
+        description: The bytes a second at which a silent node is taken to go on loading.
+        type: str
+        default: 100M
+      liveness_max_window:
+        description: The longest that a loading node may be silent while its kernel answers.
+        type: str
+        default: 1h
+      liveness_mass_silence:
+        description: When more than this share of the nodes fail together, nothing is drained.
+        type: str
+        default: 30%
+      liveness_drain:
+        description: Whether the monitor drains faulty nodes. Otherwise it only reports.
+        type: bool
+        default: false
+      liveness_drain_on:
+        description: The verdicts that lead to a drain.
+        type: list
+        elements: str
+        choices: [dead, stalled]
+        default: [dead, stalled]
+      liveness_drain_terminates:
+        description: Accept that ParallelCluster terminates a drained instance. Draining there needs it.
+        type: bool
+        default: false
+      liveness_max_drained:
+        description: The most nodes that the monitor holds, as a number or a share. A share allows at least one.
+        type: str
+        default: 10%
+      liveness_resume_after:
+        description: How long a drained node must be sound before it is resumed. Each relapse doubles it.
+        type: str
+        default: 1m
+      liveness_metrics_address:
+        description: The address on which the monitor serves C(/metrics) and C(/healthz).
+        type: str
+        default: 127.0.0.1
+      liveness_metrics_port:
+        description: The port for that, or 0 for no metrics.
+        type: int
+        default: 9743
+      liveness_protect_slurmd:
+        description: >-
+          Whether slurmd is protected from the OOM killer and, where jobs have their own cgroup, from starvation.
+        type: bool
+        default: true
+  remove:
+    short_description: Remove the liveness agent and the monitor
+    description: Lifts the monitor's own drains first. Run it while Slurm answers and the trimtab command is installed.
+    author: The Trimtab maintainers
+    options: {}

@@ -1,0 +1,109 @@
+"""The node agent's footprint, and the monitor's cost with 2,000 agents. Both run with their default settings.
+
+Everything runs over loopback in a private network namespace, with a real slurmctld that knows all the nodes. The
+monitor's time includes its scontrol calls and a scrape of its metrics every 15 s.
+"""
+
+import socket
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from tests.support import ROOT
+
+sys.path.insert(0, str(ROOT / "collections"))
+sys.path.insert(0, str(ROOT / "roles/agent/files"))
+
+from tests.liveness_site import site, until
+from trimtab_agent.liveness.agent import Reporter
+from trimtab_agent.liveness.config import Config
+from trimtab_agent.liveness.wire import MAX_DATAGRAM, Evidence
+from trimtab_agent.progress import read_process
+
+AGENTS, STARVED, SECONDS, SCRAPE_EVERY = 2000, 100, 60, 15
+PROCESSES, THREADS = 200, 1000
+LOOPBACK = "127.0.0.1"
+CROWD = f"""
+import subprocess, threading
+sleepers = [subprocess.Popen(["cat"], stdin=subprocess.PIPE) for _ in range({PROCESSES})]
+for _ in range({THREADS}):
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+threading.Event().wait()
+"""
+SCRAPE = f"""
+import http.client
+connection = http.client.HTTPConnection("{LOOPBACK}", {Config.metrics_port})
+connection.request("GET", "/metrics")
+connection.getresponse().read()
+"""
+
+
+def simulate(key):
+    """Speak for all the agents, evenly spread over each interval. After three rounds some fall silent."""
+    config = Config()
+    evidence = Evidence(0.5, True, 2**36, 2**30, {"cpu": 12.5, "memory": 0.5, "io": 40.25})
+    agents = [Reporter(key, f"n{number}", "b" * 36) for number in range(1, AGENTS + 1)]
+    channel = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+    channel.settimeout(config.interval)
+    start = time.monotonic()
+    for turn in range(AGENTS * SECONDS):
+        if turn >= 3 * AGENTS and turn % AGENTS < STARVED:
+            continue
+        time.sleep(max(0, start + turn * config.interval / AGENTS - time.monotonic()))
+        agent = agents[turn % AGENTS]
+        with suppress(TimeoutError):
+            for _ in range(2):
+                channel.sendto(agent.report(evidence), (LOOPBACK, config.port))
+                while (accepted := agent.hear(channel.recv(MAX_DATAGRAM))) is None:
+                    pass
+                if accepted:
+                    break
+
+
+def cpu_seconds(pid):
+    on_cpu = sum(int(stat.read_text().split()[0]) for stat in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+    process = read_process(pid)
+    return max(on_cpu, process.cpu) + process.children_cpu
+
+
+def peak_megabytes(pid):
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def main():
+    with site(f"n[1-{AGENTS}],real") as cluster:
+        cluster.start_monitor(monitor_address=LOOPBACK)
+        cluster.configure("real", monitor_address=LOOPBACK, node_name="real")
+        cluster.spawn("head", sys.executable, "-c", CROWD)
+        agent = cluster.spawn("head", *cluster.liveness("real", "agent")).pid
+        cluster.spawn("head", "env", "-C", ROOT, sys.executable, "-m", __spec__.name, cluster.folder / "key")
+        until(lambda: cluster.verdict(f"n{AGENTS}") == "busy")
+        monitor = cluster.monitor.pid
+        start, before = time.monotonic(), (cpu_seconds(agent), cpu_seconds(monitor))
+        for _ in range(SECONDS // SCRAPE_EVERY):
+            time.sleep(SCRAPE_EVERY)
+            cluster.run("head", sys.executable, "-c", SCRAPE)
+        spent = time.monotonic() - start
+        shares = [100 * (cpu_seconds(pid) - then) / spent for pid, then in zip((agent, monitor), before, strict=True)]
+        status = cluster.status()
+        simulated = [status["nodes"][f"n{number}"] for number in range(1, AGENTS + 1)]
+        wrong = sum(node["verdict"] != "busy" for node in simulated)
+        unheard = sum(node["silent_seconds"] > Config().quiet for node in simulated[STARVED:])
+        rows = [
+            ("agent: peak memory, MB", peak_megabytes(agent), 30),
+            ("agent: % of a core", shares[0], 0.5),
+            ("monitor: % of a core", shares[1], 50),
+            ("monitor: wrong verdicts, lost nodes and problems", wrong + unheard + len(status["problems"]), 0),
+        ]
+        print(f"{AGENTS} simulated agents, {STARVED} of them silent and probed, for {spent:.0f} s.")
+        print(f"The agent watches {PROCESSES} more processes and {THREADS} more threads than this machine has.")
+        print(f"{'':<50}{'measured':>9}{'at most':>9}")
+        for name, measured, target in rows:
+            print(f"{name:<50}{measured:>9.2f}{target:>9}")
+        print(f"{'monitor: peak memory, MB':<50}{peak_megabytes(monitor):>9.2f}")
+    return int(any(measured > target for _, measured, target in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(simulate(Path(sys.argv[1]).read_bytes()) if sys.argv[1:] else main())

@@ -1,0 +1,294 @@
+"""Verdicts, drains and the signed exchange, on a fake clock."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
+from trimtab_agent.cli import MisuseError
+from trimtab_agent.liveness import drains
+from trimtab_agent.liveness.agent import Reporter
+from trimtab_agent.liveness.config import Config, parse_config
+from trimtab_agent.liveness.drains import History
+from trimtab_agent.liveness.fleet import Finding, Fleet, Review
+from trimtab_agent.liveness.slurm import SlurmNode, SlurmView, may_return, reason
+from trimtab_agent.liveness.verdict import judge_report
+from trimtab_agent.liveness.wire import MAX_DATAGRAM, Evidence
+
+KEY, GIB = b"k" * 32, 2**30
+IDLE, OURS = SlurmNode(frozenset({"IDLE"})), SlurmNode(frozenset({"IDLE", "DRAIN"}), ours=True)
+
+
+class World:
+    """The monitor's loop with default settings. Nodes in `mute` send nothing; those in `cut` also answer no probe."""
+
+    def __init__(self, count=10):
+        self.now, self.mute, self.cut, self.evidence = 1000.0, set(), set(), {}
+        self.slurm = {f"n{number}": IDLE for number in range(1, count + 1)}
+        self.agents = {name: Reporter(KEY, name, "boot") for name in self.slurm}
+        self.fleet = Fleet(Config(), KEY)
+        self.run(4)
+
+    def run(self, seconds, watch="n1"):
+        verdicts = []
+        for _ in range(seconds // 2):
+            self.now += 2
+            for name, agent in self.agents.items():
+                for _ in range(0 if name in self.mute | self.cut else 2):
+                    report = agent.report(self.evidence.get(name, Evidence()))
+                    if agent.hear(self.fleet.receive(report, name, self.now)):
+                        break
+            for name, node in self.fleet.silent(self.now - 2).items():
+                self.fleet.probed(node, name not in self.cut, self.now)
+            self.review = self.fleet.review(SlurmView(self.slurm, 0, self.now, self.now), self.now)
+            verdicts.append(self.review.findings[watch].verdict)
+        return verdicts
+
+    def restart(self):
+        memory, self.fleet = self.fleet.memory(), Fleet(Config(), KEY)
+        self.fleet.recall(memory, self.now)
+
+
+def world_loading(left):
+    world = World()
+    world.evidence["n1"] = Evidence(loading=True, left=left, rate=GIB)
+    world.run(2)
+    return world
+
+
+@pytest.mark.parametrize(
+    ("evidence", "verdict", "says"),
+    [
+        (Evidence(pressure={"cpu": 3}), "healthy", "reporting"),
+        (Evidence(pressure={"memory": 80}), "busy", "memory pressure 80%"),
+        (Evidence(loading=True, rate=GIB, left=50 * GIB), "busy", "loading at 1 GiB/s, 50 GiB left"),
+        (Evidence(stuck_for=90, stuck_in="dd"), "healthy", "reporting"),
+        (Evidence(loading=True, stuck_for=120, stuck_in="dd"), "stalled", "I/O stuck for 120 s: dd"),
+        (Evidence(age=130, stuck_for=500), "unknown", "unable to read /proc"),
+    ],
+)
+def test_the_verdict_on_a_report(evidence, verdict, says):
+    found, text = judge_report(evidence, Config())
+    assert found == verdict
+    assert says in text
+
+
+def test_a_cut_off_node_is_dead_within_30_s_even_in_a_load():
+    world = world_loading(100 * GIB)
+    world.cut.add("n1")
+    assert 15 <= 2 * (world.run(30).index("dead") + 1) <= 20
+
+
+@pytest.mark.parametrize(("left", "window"), [(GIB, 130), (100 * GIB, 1144), (None, 1144), (2**44, 3600)])
+def test_a_starved_loader_gets_a_window_that_scales_with_what_is_left(left, window):
+    world = world_loading(left)
+    world.mute.add("n1")
+    verdicts = world.run(window + 4)
+    assert set(verdicts[4 : window // 2 - 1]) == {"busy"}
+    assert verdicts[-1] == "stalled"
+    assert "dead" not in verdicts
+
+
+def test_a_host_that_boots_again_is_not_stalled_before_its_agent_starts():
+    world = World()
+    world.cut.add("n1")
+    world.run(600)
+    world.cut, world.mute = set(), {"n1"}
+    assert set(world.run(100)) == {"unknown"}
+
+
+@pytest.mark.parametrize(("count", "cut"), [(2, 2), (10, 4), (10, 10)])
+def test_mass_silence_is_unknown_and_stragglers_get_a_fresh_start(count, cut):
+    world = World(count)
+    world.cut = {f"n{number}" for number in range(1, cut + 1)}
+    assert "dead" not in world.run(600)
+    world.cut = {"n1"}
+    verdicts = world.run(20)
+    assert "dead" not in verdicts[:6]
+    assert verdicts[-1] == "dead"
+
+
+def test_nodes_long_dead_or_drained_by_an_admin_do_not_hide_a_new_death():
+    world = World(6)
+    world.slurm["n6"] = world.slurm["n5"] = SlurmNode(frozenset({"DRAIN"}))
+    world.cut = {"n4", "n5", "n6"}
+    world.run(30)
+    world.restart()
+    world.cut.add("n1")
+    assert world.run(30)[-1] == "dead"
+
+
+def test_hearing_its_own_agent_does_not_show_that_the_head_is_connected():
+    world = World(2)
+    world.fleet = Fleet(Config(node_name="n2"), KEY)
+    world.run(4)
+    world.cut.add("n1")
+    world.run(60)
+    wanted = drains.plan(world.review, world.slurm, {}, Config(drain=True))
+    assert (wanted.drain, "cut off" in wanted.held_back) == ((), True)
+
+
+def test_a_restart_of_the_monitor_keeps_a_starved_loader_busy():
+    world = world_loading(100 * GIB)
+    world.mute.add("n1")
+    world.run(300)
+    world.restart()
+    assert not {"dead", "stalled"} & set(world.run(300))
+
+
+def test_a_powered_down_node_is_forgotten_and_not_probed():
+    world = World()
+    world.slurm["n1"] = SlurmNode.read({"NodeName": "n1", "State": "IDLE+CLOUD+POWERED_DOWN"})
+    world.cut.add("n1")
+    assert "dead" not in world.run(60)
+    assert world.review.findings["n1"].evidence == "powered down"
+    assert not world.fleet.silent(world.now)
+
+
+def test_no_report_counts_twice_not_even_after_a_restart():
+    fleet, agent = Fleet(Config(), KEY), Reporter(KEY, "n1", "boot")
+    sent = []
+    for now in range(4):
+        sent.append(agent.report(Evidence()))
+        reply = fleet.receive(sent[-1], "node", now)
+        assert agent.hear(reply) == (now > 0)
+    restarted = Fleet(Config(), KEY)
+    for datagram in sent * 2:
+        fleet.receive(datagram, "elsewhere", 99)
+        restarted.receive(datagram, "elsewhere", 99)
+    assert (fleet.nodes["n1"].address, fleet.nodes["n1"].heard_at) == ("node", 3)
+    assert not restarted.nodes
+    assert fleet.receive(reply, "elsewhere", 99) is None
+    latest = agent.report(Evidence())
+    assert agent.hear(reply) is None
+    assert agent.hear(fleet.receive(latest, "node", 100))
+
+
+@given(st.data())
+def test_a_changed_or_unsigned_report_gets_no_answer(data):
+    fleet, report = Fleet(Config(), KEY), bytearray(Reporter(KEY, "n1", "boot").report(Evidence()))
+    report[data.draw(st.integers(0, len(report) - 1))] ^= data.draw(st.integers(1, 255))
+    for datagram in (bytes(report), data.draw(st.binary()), Reporter(b"other", "n1", "boot").report(Evidence())):
+        assert fleet.receive(datagram, "node", 0) is None
+    assert fleet.reports["forged"] == 3
+
+
+def test_the_largest_report_fits_a_datagram():
+    pressure = dict.fromkeys(("cpu", "memory", "io"), 99.99)
+    evidence = Evidence(1e9, True, 2**44, 2**60, pressure, 1e9, "x" * 110)
+    assert len(Reporter(KEY, "n" * 128, "b" * 36).report(evidence)) < MAX_DATAGRAM
+
+
+def plan(findings, slurm=(), history=(), heard=10, **settings):
+    nodes = {f"n{number}": IDLE for number in range(1, 21)} | dict(slurm)
+    return drains.plan(Review(1000, findings, heard=heard), nodes, dict(history), Config(**{"drain": True, **settings}))
+
+
+def dead(count):
+    return {f"n{number}": Finding("dead", "", 1000) for number in range(1, count + 1)}
+
+
+def sound(seconds):
+    return {"n1": Finding("healthy", "", 0, 1000 - seconds)}
+
+
+@pytest.mark.parametrize(
+    ("wanted", "drain", "held_back"),
+    [
+        (plan(dead(1)), ("n1",), ""),
+        (plan(dead(1), drain=False), (), ""),
+        (plan(dead(1), drain_on=("stalled",)), (), ""),
+        (plan(dead(3)), ("n1", "n2"), "cap of 2"),
+        (plan(dead(2), {"n9": OURS}), ("n1",), "cap of 2"),
+        (plan(dead(7), max_drained="20"), (), "shared cause"),
+        (plan(dead(1), heard=0), (), "cut off"),
+        (plan(dead(1), {"n1": SlurmNode(frozenset({"DRAIN"}))}), (), ""),
+        (plan(dead(1), {"n1": SlurmNode(frozenset({"DOWN"}))}), (), ""),
+        (plan(dead(1), history={"n1": History(1, "", same_fault=True)}), (), ""),
+        (plan({"stranger": Finding("dead", "", 0)}), (), ""),
+        (plan({"n1": Finding("stalled", "", 900)}), (), ""),
+        (plan({"n1": Finding("stalled", "", 880)}), ("n1",), ""),
+    ],
+)
+def test_what_is_drained(wanted, drain, held_back):
+    assert wanted.drain == drain
+    assert held_back in wanted.held_back
+    assert bool(held_back) == bool(wanted.held_back)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "resumed"),
+    [
+        (plan(sound(60), {"n1": OURS}), True),
+        (plan(sound(60), {"n1": OURS}, drain=False), True),
+        (plan(sound(59), {"n1": OURS}), False),
+        (plan(sound(239), {"n1": OURS}, {"n1": History(drains=3)}), False),
+        (plan(sound(240), {"n1": OURS}, {"n1": History(drains=3)}), True),
+        (plan(sound(999), {"n1": OURS._replace(ours=False)}), False),
+        (plan({"n1": Finding("busy", "silent, but loading", 0)}, {"n1": OURS}), False),
+        (plan({}, {"n1": OURS._replace(states=frozenset({"DRAIN", "POWERED_DOWN"}))}), True),
+    ],
+)
+def test_what_is_resumed(wanted, resumed):
+    assert wanted.resume == (("n1",) if resumed else ())
+
+
+def test_good_conduct_wipes_out_history():
+    history = {"n1": History(2, "boot", same_fault=True)}
+    assert drains.age(history, Review(1000, dead(1))) == history
+    assert drains.age(history, Review(1000, sound(1))) == {"n1": History(2, "boot")}
+    assert drains.age(history, Review(1000, sound(86400))) == {}
+
+
+@pytest.mark.parametrize(
+    ("text", "ours"),
+    [
+        (reason("n1", "dead"), True),
+        (reason("n1", "stalled") + " : Not responding", True),
+        (reason("n2", "dead"), False),
+        (reason("n1", "dead") + " [do not resume]", False),
+        (reason("n1", "dead") + " : Kill task failed", False),
+        ("bad DIMM", False),
+    ],
+)
+def test_only_our_exact_reason_makes_a_drain_ours(text, ours):
+    record = {"NodeName": "n1", "State": "IDLE+DRAIN", "Reason": f"{text} [root@2025-01-02T03:04:05]"}
+    assert SlurmNode.read(record).ours == ours
+
+
+def test_return_to_service_decides_on_a_down_node():
+    allowed = {(policy, rebooted) for policy in "012" for rebooted in (False, True) if may_return(policy, rebooted)}
+    assert allowed == {("1", False), ("2", False), ("2", True)}
+
+
+def test_settings_are_read_as_people_type_them():
+    typed = {"stall": " 5 MIN", "load_size": "1t", "max_drained": "25 %", "drain": "True", "drain_on": "Dead"}
+    config = parse_config({"monitor_address": " 10.0.0.1 ", **typed})
+    assert (config.stall, config.load_size, config.cap(40), config.drain) == (300, 2**40, 10, True)
+    assert config.drain_on == ("dead",)
+
+
+@pytest.mark.parametrize(
+    ("settings", "says"),
+    [
+        ({"dead_afer": 1}, "did you mean dead_after"),
+        ({"stall": "soon"}, "stall: 'soon' is not a duration"),
+        ({"dead_after": 5}, "at least 6 times interval"),
+        ({"monitor_address": "head"}, "not an IP address"),
+        ({"node_name": "n1,n2"}, "not a Slurm node name"),
+        ({"mass_silence": 0.3}, "a share such as 30%"),
+        ({"port": 70000}, "to 65535"),
+        ({"drain": True, "platform": "ParallelCluster"}, "terminates a drained instance"),
+    ],
+)
+def test_bad_settings_are_refused_by_name(settings, says):
+    with pytest.raises(TrimtabError, match=says):
+        parse_config({"monitor_address": "10.0.0.1", **settings})
+
+
+@pytest.mark.parametrize(("key", "mode", "says"), [(b"short", 0o600, "too short"), (KEY, 0o644, "other users")])
+def test_a_weak_key_is_refused(tmp_path, key, mode, says):
+    (tmp_path / "key").write_bytes(key)
+    (tmp_path / "key").chmod(mode)
+    with pytest.raises(MisuseError, match=says):
+        Config(key_file=str(tmp_path / "key")).key()
