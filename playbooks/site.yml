@@ -9,6 +9,9 @@
 - name: Tune
   ansible.builtin.import_playbook: stages/tune.yml
 
+- name: Services
+  ansible.builtin.import_playbook: stages/services.yml
+
 - name: Validate
   ansible.builtin.import_playbook: stages/validate.yml
 

@@ -9,3 +9,4 @@ __adopted: "{{ __head_facts.mode == 'adopted' }}"
 # Only in check mode on bare hosts is there no slurm.conf to count.
 __size: "{{ __head_facts.cluster.size | default(__compute | length) }}"
 __profile: "{{ 'head' if inventory_hostname in __heads else 'compute' if 'slurm_compute' in group_names else 'login' }}"
+__sample_node: "{{ __compute | select('in', ansible_play_hosts) | first | default(__head) }}"

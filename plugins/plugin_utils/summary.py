@@ -18,10 +18,11 @@ def summary(groups: Groups, hostvars: Mapping[str, Variables], finished: Collect
     hosts = {host: hostvars[host] for host in slurm_hosts(groups)}
     head = hosts[groups["slurm_head"][0]]
     lines = [headline(facts_of(head) or {})]
-    if plan := head.get("slurm_tuning_plan"):
+    if plan := next(filter(None, (hosts[host].get("slurm_tuning_plan") for host in finished)), None):
         lines.append("Planned: " + " ".join(f"{name}={value}" for name, value in plan["values"].items()))
         lines += [f"Warning: {warning}" for warning in plan["warnings"]]
         lines += parallelcluster_lines(facts_of(head) or {}, plan)
+    lines += [f"Hooks: {line}" for line in hook_lines(hosts)]
     lines += [f"Pending: {line}" for line in by_sentence(hosts, _pending)]
     if missed := [host for host in hosts if host not in finished]:
         lines.append(f"Not finished, and so perhaps out of step: {some(missed)}. Run again when they can be included.")
@@ -50,6 +51,12 @@ def parallelcluster_lines(facts: Variables, plan: Variables) -> Iterator[str]:
             yield f"CustomSlurmSettings refuses {', '.join(custom['refused'])}: run site.yml again after a rebuild."
 
 
+def hook_lines(hosts: Mapping[str, Variables]) -> list[str]:
+    names = ("slurm_hooks_node_audit", "slurm_hooks_controller_audit")
+    audits = next((found for v in hosts.values() if any(found := [v.get(name, {}) for name in names])), [])
+    return [line for audit in audits for line in audit.get("summary", ())]
+
+
 def by_sentence(hosts: Mapping[str, Variables], sentences: Callable[[Variables], Iterable[str]]) -> list[str]:
     """Each sentence once, with its hosts unless it holds for all."""
     where: dict[str, dict[str, None]] = defaultdict(dict)
@@ -67,4 +74,4 @@ def some(names: list[str]) -> str:
 def _pending(variables: Variables) -> Iterator[str]:
     yield from variables.get("slurm_apply_pending", ())
     yield from variables.get("slurm_tuning_munge", {}).get("pending", ())
-    yield from variables.get("liveness_pending", ())
+    yield from variables.get("trimtab_hook_pending", ())

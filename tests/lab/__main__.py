@@ -17,7 +17,7 @@ def main():
     commands.add_parser("down", help="remove the lab, or what a crash left of it")
     up = commands.add_parser("up", help="boot a new lab, in place of any other")
     up.add_argument("--nodes", type=int, default=4)
-    up.add_argument("--release", choices=RELEASES, default=RELEASES[0])
+    up.add_argument("--release", choices=RELEASES, default="bookworm")
     up.add_argument("--slurm", action="store_true", help="with Slurm's packages installed but not set up")
     up.add_argument("--extra", action="append", choices=["login", "backup", "db"], default=[])
     ssh = commands.add_parser("ssh", help="open a shell on a host, or run a command")

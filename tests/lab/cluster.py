@@ -8,8 +8,11 @@ from pathlib import Path
 
 import yaml
 
+from tests.support import ansible
+
 from . import host, image, network
 from .system import STATE, LabError, check_machine, require_root, say, sh
+from .wheels import wheelhouse
 
 INVENTORY = Path(__file__).resolve().parents[2] / "inventory" / "lab"
 MAX_NODES = 250
@@ -22,6 +25,12 @@ IdentitiesOnly yes
 UserKnownHostsFile {STATE}/known_hosts
 BatchMode yes
 ConnectTimeout 20
+"""
+SNAPSHOT = r"""
+find /etc /opt /usr/local /var/lib/trimtab /var/lib/dpkg/status -not -name lock -not -name '*.lock' \
+    -printf '%p %y %m %u:%g %l\n' -type f -exec sha256sum {} + 2>/dev/null | sort
+grep . /sys/class/net/*/tx_queue_len /proc/sys/net/core/somaxconn /proc/sys/net/ipv4/tcp_max_syn_backlog
+for unit in munge slurmctld slurmd slurmdbd; do echo $unit $(systemctl show --property=InvocationID $unit); done
 """
 
 
@@ -39,10 +48,12 @@ class Lab:
         if not 0 <= nodes <= MAX_NODES:
             raise LabError(f"NODES must be from 0 to {MAX_NODES}, not {nodes}")
         image.layers(release, slurm)
+        wheels = wheelhouse(release)
         down()
         lab = cls(release, slurm, [])
         try:
             _prepare_site()
+            (STATE / "wheels").symlink_to(wheels)
             network.create(ADDRESSES.values())
             lab.add(*NAMES[: nodes + 1], *extra)
         except BaseException:
@@ -80,6 +91,22 @@ class Lab:
 
     def run(self, name, command, check=True, stdin="", timeout=300):
         return sh(*ssh_command(name), command, check=check, stdin=stdin, timeout=timeout)
+
+    def link(self, name, up):
+        """Cut a host off at the switch, or let it back on. The host sees no change in its link."""
+        network.set_link(name, up)
+
+    def playbook(self, name, *options, inventory=INVENTORY, fails=False, **variables):
+        """Run a playbook and return its output, with each message on one line."""
+        env = {"ANSIBLE_CALLBACK_RESULT_FORMAT": "json"}
+        done = ansible("ansible-playbook", "-i", inventory, name, "-e", json.dumps(variables), *options, env=env)
+        output = done.stdout + done.stderr
+        assert bool(done.returncode) == fails, output[-8000:]
+        return output
+
+    def snapshot(self):
+        """All that a run could have changed on each host, to compare before and after."""
+        return {name: self.run(name, SNAPSHOT).splitlines() for name in self.hosts}
 
     def _boot(self, names):
         for name in names:

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from .network import PREFIX
 from .system import STATE, LabError, cgroup_root
@@ -20,7 +21,7 @@ mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mkdir -p /run/systemd/nspawn
 mount -t tmpfs tmpfs /run/systemd/nspawn
 exec systemd-nspawn --quiet --directory="$HOST/root" --register=no --keep-unit --settings=no --console=read-only \
-    --resolv-conf=off --timezone=off --link-journal=no --capability=CAP_NET_ADMIN "$@"
+    --resolv-conf=off --timezone=off --link-journal=no --capability=CAP_NET_ADMIN $FUSE "$@"
 """
 
 
@@ -37,6 +38,7 @@ def start(name, image, command=("--boot",)):
         "PATH": os.environ["PATH"],
         "CGROUP": cgroup,
         "HOST": folder,
+        "FUSE": "--bind=/dev/fuse" if Path("/dev/fuse").exists() else "",
         "LOWER": ":".join(map(str, [STATE / "site", *image])),
         "SYSTEMD_NSPAWN_UNIFIED_HIERARCHY": "1",
         "SYSTEMD_NSPAWN_LOCK": "0",

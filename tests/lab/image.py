@@ -8,11 +8,12 @@ from pathlib import Path
 
 from .system import CACHE, KEYRING, LabError, say, sh
 
-RELEASES = ("bookworm", "trixie")
+# Each with its Python.
+RELEASES = {"bookworm": "3.11", "trixie": "3.13", "bullseye": "3.9"}
 BASE = "systemd systemd-sysv dbus openssh-server python3 python3-apt iproute2 ethtool procps sudo apt-utils"
 SLURM = "munge slurmctld slurmd slurm-client"
 # Hosts have no route out, so the image carries an apt repository with all that they may install.
-REPOSITORY = f"{SLURM} slurm-wlm slurmdbd mariadb-server python3-venv nfs-common"
+REPOSITORY = f"{SLURM} slurm-wlm slurmdbd mariadb-server python3-venv bindfs"
 # These would act on the kernel that the lab shares with its machine, or wake up in the middle of a test.
 MASKED = """systemd-sysctl.service systemd-udevd.service systemd-udev-trigger.service systemd-modules-load.service
     systemd-binfmt.service systemd-pstore.service systemd-timesyncd.service console-getty.service
@@ -52,19 +53,19 @@ def layers(release, slurm=False):
     """The image's folders, topmost first, built if they are not cached."""
     if release not in RELEASES:
         raise LabError(f"unknown release {release!r}; choose from {', '.join(RELEASES)}")
-    base = _cached(release, BASE + FILL_REPOSITORY, lambda root: _bootstrap(release, root))
+    base = cached(release, BASE + FILL_REPOSITORY, lambda root: _bootstrap(release, root))
     if not slurm:
         return [base]
-    return [_cached(f"{release}-slurm", base.name + INSTALL_SLURM, lambda top: _add_slurm(base, top)), base]
+    return [cached(f"{release}-slurm", base.name + INSTALL_SLURM, lambda top: _add_slurm(base, top)), base]
 
 
-def _cached(name, recipe, build):
+def cached(name, recipe, build):
     folder = CACHE / f"{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:10]}"
     CACHE.mkdir(mode=0o700, exist_ok=True)
     with (CACHE / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not folder.exists():
-            say(f"building the {name} image in {CACHE}; this is done once")
+            say(f"building {name} in {CACHE}; this is done once")
             scratch = CACHE / f"{name}.partial"
             shutil.rmtree(scratch, ignore_errors=True)
             (scratch / "root").mkdir(parents=True)

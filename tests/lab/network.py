@@ -63,6 +63,10 @@ def plug(name, ip, peers):
     _ip([*own, "link set eth0 up", *_neighbours("eth0", [MACHINE, *(p for p in peers if p != ip)])], namespace)
 
 
+def set_link(name, up):
+    sh("ip", "-n", SWITCH, "link", "set", f"v-{name}", *(["master", "switch"] if up else ["nomaster"]))
+
+
 def unplug(name):
     sh("ip", "-n", SWITCH, "link", "del", f"v-{name}", check=False)
     sh("ip", "netns", "del", PREFIX + name, check=False)

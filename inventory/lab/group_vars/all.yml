@@ -10,3 +10,7 @@ slurm_cluster_name: lab
 
 # Lab hosts are containers with no cgroup controllers to hand out. Leave this line out on real hosts.
 slurm_cgroups: false
+
+# Nor do they have a route out, so the services' libraries come from a folder that `make lab-up` fills.
+tagger_wheelhouse: /var/lib/trimtab-lab/wheels
+cordoner_wheelhouse: /var/lib/trimtab-lab/wheels

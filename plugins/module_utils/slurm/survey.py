@@ -14,6 +14,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from .. import hook_swap
 from ..commands import run, search_path
 from ..errors import TrimtabError
 from ..hardware.gpus import find_gpus
@@ -31,6 +32,9 @@ PACKAGES = ("munge", "slurm-client", "slurmctld", "slurmd", "slurmdbd", "mariadb
 KNOWN_NODES = STATE_DIR / "nodes.json"
 KNOWN_NODES_FORMAT = 1
 SIOCGIFADDR = 0x8915
+HOOK_DIR = "/usr/local/libexec/trimtab"
+# Signs of our optional parts, so that a run spends no task on removing what is not there.
+PARTS = {"hook": Path(HOOK_DIR), "tagger": Path("/usr/local/lib/trimtab-tagger"), "replaced_hooks": hook_swap.SAVED}
 
 
 def survey(conf: Path | None, *, is_controller: bool, live: bool) -> dict[str, Any]:
@@ -47,6 +51,7 @@ def survey(conf: Path | None, *, is_controller: bool, live: bool) -> dict[str, A
         "cgroup_v2": Path("/sys/fs/cgroup/cgroup.controllers").exists(),
         "mode": "provisioned" if MARKER.exists() else "adopted" if in_use else "bare",
         "packages": _packages(),
+        "parts": [name for name, sign in PARTS.items() if sign.exists()],
         "hardware": _hardware(slurm),
         "gpus": [{**asdict(gpu), "usable": bool(gpu.device and Path(gpu.device).exists())} for gpu in find_gpus()],
         "mounts": [asdict(mount) for mount in read_mounts() if mount.shared],
@@ -64,7 +69,9 @@ def survey(conf: Path | None, *, is_controller: bool, live: bool) -> dict[str, A
             facts["slurm"]["error"] = str(error)
         if is_controller and config:
             earlier = {claim.slot.key: claim.was for claim in ledger.standing(config) if claim.slot.item is None}
-            facts["cluster"] = {**_cluster(config), "earlier": _redacted(earlier)}
+            owners = sorted({claim.owner for claim in ledger.claims})
+            facts["cluster"] = {**_cluster(config), "earlier": _redacted(earlier), "owners": owners}
+            facts["cluster"]["address"] = _controller_address(config, facts["addresses"])
             facts["cluster"].update({"live": _live(slurm, config)} if live else {})
     if is_controller:
         facts["known_nodes"] = (load_state(KNOWN_NODES, KNOWN_NODES_FORMAT) or {}).get("hosts", {})
@@ -116,6 +123,7 @@ def _copy(config: Config, facts: dict[str, Any]) -> dict[str, Any]:
     return {
         "configless": config.path == CONFIGLESS_CACHE,
         "digest": digest(b"\0".join(config.files.values())),
+        "names_our_hook": any(statement.value.startswith(f"{HOOK_DIR}/") for statement in config.statements),
         "node_name": next(by_name, None) or next(by_address, None),
     }
 
@@ -127,6 +135,15 @@ def _cluster(config: Config) -> dict[str, Any]:
         "size": max(len(config.nodes), int(ceiling) if ceiling.isdigit() else 1),
         "platform": "parallelcluster" if parallelcluster.manages(config) else "none",
     }
+
+
+def _controller_address(config: Config, own: list[str]) -> str | None:
+    """Of this host's addresses, the one at which the nodes reach slurmctld, if the file tells."""
+    setting = config.get("SlurmctldHost") or config.get("ControlAddr") or config.get("ControlMachine")
+    with suppress(OSError, UnicodeError):
+        if setting and (address := socket.gethostbyname(setting.value.rpartition("(")[2].rstrip(")"))) in own:
+            return address
+    return None
 
 
 def _redacted(settings: dict[str, Any]) -> dict[str, Any]:
@@ -141,7 +158,11 @@ def _live(slurm: Slurm, config: Config) -> dict[str, Any]:
     return {
         "answers": True,
         "loaded": loaded,
-        "drift": {} if loaded else {key: effects.shown(live, key) for key in effects.drift(config, live)},
+        "runs_our_hook": any(value.startswith(f"{HOOK_DIR}/") for value in live.values()),
+        "drift": {
+            key: {"file": config.settings.get(key), "live": effects.shown(live, key)}
+            for key in ([] if loaded else effects.drift(config, live))
+        },
         "nodes_differ": not loaded and effects.nodes_differ(config, controller.live_nodes(slurm)),
         "set_by_hand": effects.partitions_set_by_hand(config, config, controller.live_partitions(slurm)),
     }

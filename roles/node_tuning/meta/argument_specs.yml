@@ -35,3 +35,7 @@ argument_specs:
         description: Exact kernel parameters.
         type: dict
         default: {}
+      node_tuning_preview:
+        description: Change nothing and report no change; only fill C(node_tuning_result).
+        type: bool
+        default: false

@@ -9,3 +9,6 @@
     tx_ring: "{{ node_tuning_tx_ring or omit }}"
     sysctl: "{{ node_tuning_sysctl or omit }}"
   register: node_tuning_result
+  check_mode: "{{ node_tuning_preview or ansible_check_mode }}"
+  diff: "{{ ansible_diff_mode and not node_tuning_preview }}"
+  changed_when: node_tuning_result.changed and not node_tuning_preview

@@ -1,0 +1,9 @@
+---
+- name: Before the cure
+  hosts: localhost
+  gather_facts: false
+  tasks:
+    - name: Audit, and tune without consent to restart
+      ansible.builtin.include_tasks: ../lab/python.yml
+      vars:
+        words: pytest -qx tests/adopt/test_sick.py

@@ -1,0 +1,4 @@
+---
+# Bare hosts become a tuned cluster.
+scenario:
+  test_sequence: [destroy, create, side_effect, converge, idempotence, verify, destroy]

@@ -1,0 +1,9 @@
+---
+- name: Before the first run
+  hosts: localhost
+  gather_facts: false
+  tasks:
+    - name: Test on the bare hosts
+      ansible.builtin.include_tasks: ../lab/python.yml
+      vars:
+        words: pytest -q tests/bare

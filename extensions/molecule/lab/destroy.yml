@@ -1,0 +1,9 @@
+---
+- name: Destroy
+  hosts: localhost
+  gather_facts: false
+  tasks:
+    - name: Take the lab down
+      ansible.builtin.include_tasks: ../lab/python.yml
+      vars:
+        words: tests.lab down

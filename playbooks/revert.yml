@@ -1,0 +1,80 @@
+---
+# Undo all tuning and remove the services. Edits that the admin has made since, and a provisioned Slurm, stay.
+- name: Preflight
+  ansible.builtin.import_playbook: stages/preflight.yml
+
+- name: Remove the cordoner
+  hosts: "{{ groups.k8s_admin | default(['!all']) }}"
+  gather_facts: false
+  become: true
+  vars:
+    agent_python: "{{ ansible_python_interpreter }}"
+  tasks:
+    - name: Lift its cordons and remove the service
+      ansible.builtin.import_role:
+        name: trimtab.hpc.cordoner
+        tasks_from: remove.yml
+
+    - name: Remove the trimtab command, unless the next play still needs it
+      ansible.builtin.import_role:
+        name: trimtab.hpc.agent
+      vars:
+        agent_state: absent
+      when: group_names | select('match', 'slurm_(head|compute|login|db)$') | length == 0
+
+- name: Revert the cluster
+  hosts: ~slurm_(head|compute|login|db)$
+  gather_facts: false
+  become: true
+  vars_files: [vars/cluster.yml]
+  tasks:
+    - name: Remove the tagger and clear its tags
+      ansible.builtin.include_role:
+        name: trimtab.hpc.tagger
+        tasks_from: remove.yml
+      when: "'tagger' in ansible_facts.trimtab.parts"
+
+    - name: Remove the node agent and the monitor, and lift their drains
+      ansible.builtin.import_role:
+        name: trimtab.hpc.liveness
+        tasks_from: remove.yml
+
+    - name: Restore the site's scripts
+      ansible.builtin.import_role:
+        name: trimtab.hpc.slurm_hooks
+        tasks_from: replace.yml
+      vars:
+        slurm_hooks_controller: "{{ __head }}"
+        slurm_hooks_replace: {}
+
+    - name: Put Slurm's settings back
+      ansible.builtin.import_role:
+        name: trimtab.hpc.slurm_apply
+      vars:
+        slurm_apply_controller: "{{ __head }}"
+        slurm_apply_revert: [tuning, hooks]
+      when: __head_facts.cluster is defined
+
+    - name: Remove our hook
+      ansible.builtin.include_tasks: tasks/remove_hook.yml
+      when: "'hook' in ansible_facts.trimtab.parts"
+
+    - name: Put munged's threads back
+      trimtab.hpc.munge_threads:
+        state: absent
+        allow_restart: "{{ trimtab_allow_restart | default(not __adopted) }}"
+      when: inventory_hostname in __heads
+      register: slurm_tuning_munge
+
+    - name: Put the kernel and the NICs back
+      trimtab.hpc.tune_node:
+        state: absent
+
+    - name: Remove the trimtab command
+      ansible.builtin.import_role:
+        name: trimtab.hpc.agent
+      vars:
+        agent_state: absent
+
+- name: Summary
+  ansible.builtin.import_playbook: stages/summary.yml

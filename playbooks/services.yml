@@ -1,0 +1,10 @@
+---
+# Install the trimtab command and the services.
+- name: Preflight
+  ansible.builtin.import_playbook: stages/preflight.yml
+
+- name: Services
+  ansible.builtin.import_playbook: stages/services.yml
+
+- name: Summary
+  ansible.builtin.import_playbook: stages/summary.yml

@@ -1,0 +1,68 @@
+---
+- name: Install the services
+  hosts: ~slurm_(head|compute|login|db)$
+  gather_facts: false
+  become: true
+  tags: [services]
+  vars_files: [../vars/cluster.yml]
+  vars:
+    agent_python: "{{ ansible_python_interpreter }}"
+    __cluster: "{{ __head_facts.cluster | default({'settings': {}, 'platform': 'none'}) }}"
+    __site_hooks: "{{ (__cluster | trimtab.hpc.hook_plan(slurm_settings | default({}, true))).site }}"
+  tasks:
+    - name: Stop if there is no cluster to serve
+      ansible.builtin.fail:
+        msg: "{{ __head }} has no Slurm yet. Run site.yml, or provision.yml first."
+      run_once: true
+      when: __head_facts.cluster is not defined and not ansible_check_mode
+
+    - name: Install the trimtab command
+      ansible.builtin.import_role:
+        name: trimtab.hpc.agent
+
+    - name: Install or remove the tagger
+      ansible.builtin.include_role:
+        name: trimtab.hpc.tagger
+      vars:
+        tagger_standby: "{{ inventory_hostname != __head }}"
+        tagger_site_prologs: "{{ __site_hooks.PrologSlurmctld }}"
+        tagger_site_epilogs: "{{ __site_hooks.EpilogSlurmctld }}"
+        tagger_slurm_conf: "{{ ansible_facts.trimtab.slurm.conf or '' }}"
+        tagger_slurm_user: "{{ __cluster.settings.SlurmUser | default('root') }}"
+        tagger_cluster_name: "{{ __cluster.settings.ClusterName | default('') }}"
+        tagger_platform: "{{ __cluster.platform }}"
+      when: inventory_hostname in __heads
+
+    - name: Install the node agent and the monitor
+      ansible.builtin.include_role:
+        name: trimtab.hpc.liveness
+      vars:
+        liveness_monitor_host: "{{ __head }}"
+        liveness_monitor_address: "{{ hostvars[__head].slurm_address | default(__cluster.address | default(''), true) or __head_facts.addresses[0] }}"
+        liveness_node_name: "{{ ansible_facts.trimtab.slurm.node_name | default(ansible_facts.trimtab.hostname, true) if 'slurm_compute' in group_names else '' }}"
+        liveness_slurm_conf: "{{ __head_facts.slurm.conf or '' }}"
+        liveness_platform: "{{ __cluster.platform }}"
+      when: inventory_hostname == __head or 'slurm_compute' in group_names
+
+    # A controller that lacks a hook which slurm.conf names fails every job, so all of them must have come this far.
+    - name: Look after the hooks
+      ansible.builtin.include_role:
+        name: trimtab.hpc.slurm_hooks
+      vars:
+        slurm_hooks_controller: "{{ __head }}"
+        slurm_hooks_sample_node: "{{ __sample_node }}"
+        slurm_hooks_dispatch: "{{ hostvars[__head].tagger_hook_active }}"
+      when: __heads is subset(ansible_play_hosts)
+
+    - name: Remove our hook if it is no longer wanted
+      ansible.builtin.include_tasks: ../tasks/remove_hook.yml
+      when: "'hook' in ansible_facts.trimtab.parts and not tagger_hook_active | default(true)"
+
+- name: Install the cordoner
+  hosts: "{{ groups.k8s_admin | default(['!all']) }}"
+  gather_facts: false
+  become: true
+  tags: [services]
+  roles:
+    - role: trimtab.hpc.cordoner
+      agent_python: "{{ ansible_python_interpreter }}"
