@@ -35,22 +35,26 @@ def single_pass(installation):
     installation.run("run", "--once")
 
 
-def trial(installation, poll=None):
+def trial(installation, poll=lambda _: None):
     """Send 4-GPU jobs, whose owner deletes each pod when it fails or starts, to a fragmented node and an empty one.
 
     The clock starts when the first job is submitted, a little before it is rejected.
     """
-    cluster, over, cordoned_at = installation.cluster, threading.Event(), []
+    cluster, cordoned_at = installation.cluster, []
+    jobs_done, polls_done = threading.Event(), threading.Event()
     work.fragment(cluster, "a")
 
     def look():
-        while not over.wait(0.02) and not cordoned_at:
+        while not polls_done.wait(0.02) and not cordoned_at:
             if work.cordoned(cluster, "a"):
                 cordoned_at.append(time.monotonic())
 
     def keep_polling():
-        while poll and not over.wait(POLL):
-            poll(installation)
+        try:
+            while not jobs_done.wait(POLL):
+                poll(installation)
+        finally:
+            polls_done.set()
 
     with ThreadPoolExecutor() as threads:
         helpers = [threads.submit(look), threads.submit(keep_polling)]
@@ -62,7 +66,7 @@ def trial(installation, poll=None):
                 work.delete_pod(cluster, pod)
                 time.sleep(max(0, start + number * JOB_SPACING - time.monotonic()))
         finally:
-            over.set()
+            jobs_done.set()
         for helper in helpers:
             helper.result()
     installation.stop_all()

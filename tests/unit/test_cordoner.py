@@ -1,6 +1,7 @@
 """The cordoner's pure logic."""
 
 import json
+import sys
 
 import pytest
 from hypothesis import given
@@ -111,6 +112,7 @@ def test_zone_size(label, setting, total, size, basis):
         ([asks(1, restartPolicy="Always"), asks(4)], [asks(2)], 5, 4),
         ([asks(4), asks(1, restartPolicy="Always")], [asks(2)], 4, 4),
         ([], [{"resources": {"requests": {GPU: "1k"}}}], 1000, 1000),
+        ([], [asks("100e30")], sys.maxsize, sys.maxsize),
     ],
 )
 def test_demand(first, main, whole, largest):

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from lightkube.resources.core_v1 import Event, Node, Pod
+from lightkube.resources.core_v1 import Node, Pod
 from lightkube.types import PatchType
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.cordoner_settings import Settings
@@ -72,6 +72,10 @@ def test_what_admins_do_while_it_is_down_is_respected(cluster, cordoner):
     assert [cordoned(cluster, name) for name in (lifted, renewed, handed, later)] == [False, True, True, True]
     assert {event.involvedObject.name for event in events(cluster, "NumaCordonDisowned")} == {lifted, renewed}
     assert f"{later} is marked with a trimtab.hpc/cordon annotation" in cordoner.run("status", status=1)
+    said = cordoner.run("release", status=1)
+    assert f"cannot read: {later};" in said
+    assert f"{handed}: marks removed" in said
+    assert [cordoned(cluster, name) for name in (renewed, handed, later)] == [True] * 3
 
 
 def test_selector_opt_out_age_zone_size_and_resource_names(cluster, cordoner):
@@ -102,17 +106,19 @@ def test_a_controller_is_told_once_however_many_pods_it_makes(cluster, cordoner)
     assert told.count("Job") in (1, 2)  # Two if the ten-minute reminder fell due just now.
 
 
-def test_an_event_that_its_pod_belies_is_ignored(cluster, cordoner):
+def test_events_that_are_untrue_or_malformed_are_ignored(cluster, cordoner):
     name, _ = paper_node(cluster)
     pod = create_pod(cluster, 4, paper_node(cluster)[0]).metadata
     event = {
-        "metadata": {"name": "untrue", "namespace": "default"},
+        "metadata": {"generateName": "untrue-", "namespace": "default"},
         "involvedObject": {"kind": "Pod", "name": pod.name, "namespace": "default", "uid": pod.uid},
         "reason": "TopologyAffinityError",
         "source": {"host": name},
         "lastTimestamp": stamp(),
     }
-    cluster.admin.create(Event.from_dict(event))
+    flaws = [{}, {"source": {"host": "no/such,node"}}, {"lastTimestamp": "0000-06-01T00:00:00Z"}]
+    for flaw in flaws:
+        cluster.request("POST", "/api/v1/namespaces/default/events", json=event | flaw).raise_for_status()
     cordoner.run("run", "--once")
     assert not cordoned(cluster, name)
 

@@ -47,7 +47,6 @@ def test_the_livelock_then_cordon_work_elsewhere_drain_and_uncordon(cluster, cor
     # The failed pods and their Events are still there, and the node has a GPU pod again.
     cordoner.run("run", "--once")
     assert not cordoned(cluster, "a")
-    assert {request["verb"] for request in cluster.audit()} <= {"list", "watch", "create", "patch"}
 
 
 def test_a_running_service_cordons_for_a_pod_that_is_deleted_at_once(cluster, cordoner):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from lightkube.resources import core_v1
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.cordoner_settings import Settings
+from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
 from trimtab_agent.cordoner.api import Api, ApiFaultError, field
 from trimtab_agent.cordoner.decide import describe
 from trimtab_agent.cordoner.nodes import HELD_LABEL, RECORD, RELEASED_AT, Claim, Node, cordon_patch, release_patch
@@ -46,16 +47,21 @@ def gpu_pods(api: Api, node: str, settings: Settings, fresh: bool = False) -> li
 
 def release_all(api: Api, dry_run: bool) -> Iterator[str]:
     """Lift our cordons, drained or not, and take every mark of ours off every node. Yields a line for each node."""
+    unreadable = []
     for listed in api.find(core_v1.Node):
         node: Node | None = Node.read(listed)
         while node and (HELD_LABEL in node.labels or {RECORD, RELEASED_AT} & set(node.annotations)):
             if node.claim is Claim.UNREADABLE:
-                raise ApiFaultError(f"{node.name} is {node.claim.value}; uncordon it by hand, and try again")
+                unreadable.append(node.name)
+                break
             if dry_run or api.patch_node(node.name, release_patch(node, 0)):
                 done = "uncordoned" if node.claim is Claim.OURS else "marks removed"
                 yield f"{node.name}: {done}{' (dry run)' if dry_run else ''}"
                 break
             node = next(map(Node.read, api.find(core_v1.Node, field("metadata.name", node.name))), None)
+    if unreadable:
+        advice = f"uncordon by hand, or remove the label {HELD_LABEL}"
+        raise TrimtabError(f"left alone, being {Claim.UNREADABLE.value}: {', '.join(unreadable)}; {advice}")
 
 
 class Holds:

@@ -29,6 +29,11 @@ class Claim(Enum):
     UNREADABLE = f"marked with a {RECORD} annotation that this release cannot read"
 
 
+def _spec_fields(writer: Object) -> Object:
+    fields: Object = writer.get("fieldsV1", {}).get("f:spec", {})
+    return fields
+
+
 class Record(NamedTuple):
     since: float
     pod: str
@@ -57,7 +62,7 @@ class Node(NamedTuple):
             metadata.get("annotations", {}),
             node["status"].get("capacity", {}),
             node["spec"].get("unschedulable", False),
-            frozenset(w.get("manager", "") for w in writers if "f:unschedulable" in w["fieldsV1"].get("f:spec", {})),
+            frozenset(w.get("manager", "") for w in writers if "f:unschedulable" in _spec_fields(w)),
         )
 
     @property

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
@@ -13,6 +15,7 @@ from ansible_collections.trimtab.hpc.plugins.module_utils.cordoner_settings impo
 Object = Mapping[str, Any]
 
 TOPOLOGY_ERROR = "TopologyAffinityError"
+_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 _OTHER_ERRORS = ("UnexpectedAdmissionError", "SMTAlignmentError", "OutOf")
 
 
@@ -52,7 +55,10 @@ def format_time(seconds: float) -> str:
 
 
 def amount(quantities: Object, resource: str) -> int:
-    return int(parse_quantity(quantities.get(resource)) or 0)
+    try:
+        return int(parse_quantity(quantities.get(resource)) or 0)
+    except ValueError:  # The API server accepts numbers, such as 100e30, that are too large for the parser.
+        return sys.maxsize
 
 
 def _asked(container: Object, resource: str) -> int:
@@ -111,8 +117,10 @@ def rejection_in_pod(pod: Object, settings: Settings) -> Rejection | None:
 
 def rejection_in_event(event: Object) -> Rejection | None:
     about = event["involvedObject"]
-    node = event.get("source", {}).get("host") or event.get("reportingInstance")
-    if not node or about.get("kind") != "Pod" or not about.get("name") or not about.get("uid"):
+    node = event.get("source", {}).get("host") or event.get("reportingInstance", "")
+    # The API server does not check the names in an Event, and refuses some of them in a query.
+    named = all(_NAME.fullmatch(name or "") for name in (node, about.get("name"), about.get("uid")))
+    if about.get("kind") != "Pod" or not named:
         return None
     # A kubelet may deliver an Event late, but none can be newer than the server's own date on it.
     dates = (event.get("lastTimestamp"), event["metadata"]["creationTimestamp"])

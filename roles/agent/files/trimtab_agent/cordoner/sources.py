@@ -6,6 +6,7 @@ hour, but tells no size. So both are followed.
 
 from __future__ import annotations
 
+import logging
 import random
 import threading
 import time
@@ -20,6 +21,7 @@ from trimtab_agent.cordoner.api import EXPIRED, Api, ApiFaultError
 from trimtab_agent.cordoner.health import Health
 from trimtab_agent.cordoner.pods import TOPOLOGY_ERROR, Object, Rejection, rejection_in_event, rejection_in_pod
 
+log = logging.getLogger(__name__)
 # What a server restored from a backup answers to a version that it has not reached.
 TOO_NEW = 504
 _LONGEST_PAUSE = 5
@@ -85,6 +87,10 @@ class Follower:
             self._version = item["metadata"]["resourceVersion"]
 
     def _consider(self, item: Object) -> None:
-        rejection = self._source.read(item)
+        try:
+            rejection = self._source.read(item)
+        except ValueError as error:  # Any tenant can write one, and it must not stop the watch.
+            log.warning("skipped %s among the %s: %s", item["metadata"]["name"], self._source.name, error)
+            return
         if rejection and time.time() - rejection.time <= self._max_age:
             self._report(rejection)
