@@ -15,6 +15,8 @@ from tests.ec2 import StandIn
 from tests.tagger_support import JOB, Head, address, eventually
 from trimtab_agent.tagger.decide import Job
 from trimtab_agent.tagger.slurm import SlurmCluster
+from trimtab_agent.tagger.status import Status
+from trimtab_agent.tagger.verify import verdict
 
 
 @pytest.fixture
@@ -71,6 +73,31 @@ def test_a_job_from_hook_to_metrics_and_through_a_kill(head, ec2, instances, tmp
     head.set_jobs([Job(8, ("n1",), "bob", "gpu")])
     head.start()
     eventually(lambda: ec2.tags(instances[0]) == {"Name": "Compute"} and ec2.tags(instances[1]).get(JOB) == "8")
+
+
+def test_verify_waits_for_both_hooks(head):
+    assert "because the tagger is not running" in head.trimtab("verify").stdout
+    head.start()
+    subprocess.run(head.prolog, env={}, check=True)
+    eventually(lambda: list(head.status()["hooks_fired_at"]) == ["PrologSlurmctld"])
+    subprocess.run(head.epilog, env={}, check=True)
+    done = head.trimtab("verify", "--within", "1s")
+    assert (done.returncode, done.stdout) == (0, "The tagging hook fired at the start and the end of a real job.\n")
+
+
+@pytest.mark.parametrize(
+    ("fired_at", "silent"),
+    [
+        ({}, "PrologSlurmctld or EpilogSlurmctld"),
+        ({"EpilogSlurmctld": 101}, "PrologSlurmctld"),
+        ({"PrologSlurmctld": 101, "EpilogSlurmctld": 99}, "EpilogSlurmctld"),
+    ],
+)
+def test_neither_the_other_hook_nor_an_old_event_is_proof(fired_at, silent):
+    fired, sentence = verdict(Status(pid=os.getpid(), hooks_fired_at=fired_at), 100, TaggerConfig())
+    assert not fired
+    assert f"did not fire as {silent}, so tags lag by up to 60 s" in sentence
+    assert "trimtab_allow_restart" in sentence
 
 
 def test_clear(head, ec2, instances):

@@ -303,12 +303,13 @@ def test_nothing_is_sent_that_could_not_be_recorded(site):
     assert site.job_on(instance) == ["1"]
 
 
-def test_silence_from_slurm_or_dns_is_not_the_end_of_a_job(site, monkeypatch):
+@pytest.mark.parametrize("code", [socket.EAI_AGAIN, socket.EAI_FAIL])
+def test_silence_from_slurm_or_dns_is_not_the_end_of_a_job(site, monkeypatch, code):
     real, answers = socket.getaddrinfo, {"n0.invalid": address(0)}
 
     def resolver(host, *args, **options):
         if host.endswith(".invalid") and host not in answers:
-            raise socket.gaierror(socket.EAI_AGAIN, "Temporary failure in name resolution")
+            raise socket.gaierror(code, "Failure in name resolution")
         return real(answers.get(host, host), *args, **options)
 
     monkeypatch.setattr(socket, "getaddrinfo", resolver)

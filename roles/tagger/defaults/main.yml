@@ -16,9 +16,10 @@ tagger_metrics_address: "127.0.0.1"
 tagger_metrics_port: 9741
 tagger_user: ""
 tagger_requirements: ["boto3>=1.26,<2", "prometheus_client>=0.14,<1"]
-tagger_wheelhouse: ""
+tagger_wheelhouse: "{{ trimtab_wheelhouse | default('') }}"
 
 # What is known of the cluster. site.yml sets these.
+tagger_standby: false
 tagger_site_prologs: null
 tagger_site_epilogs: null
 tagger_slurm_conf: ""

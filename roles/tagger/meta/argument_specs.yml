@@ -78,7 +78,13 @@ argument_specs:
       tagger_wheelhouse:
         description: A folder of wheels on the controller, to use in place of the package index.
         type: str
-        default: ""
+        default: "{{ trimtab_wheelhouse | default('') }}"
+      tagger_standby:
+        description:
+          - This host is a backup controller. It gets the hook and the lists of the site's hooks, and no service.
+          - A controller that lacks a hook which slurm.conf names fails every job.
+        type: bool
+        default: false
       tagger_site_prologs:
         description: The site's own PrologSlurmctld programs, which our hook runs in this order. Null keeps the recorded ones.
         type: list
@@ -104,3 +110,13 @@ argument_specs:
         type: str
         choices: [none, parallelcluster]
         default: none
+  verify:
+    short_description: Say whether Slurm ran the hook for a job that has just ended
+    description:
+      - Changes nothing, and sets C(tagger_hook_verdict) to one sentence.
+    author: The Trimtab maintainers
+    options:
+      tagger_verify_within:
+        description: The seconds since the job was submitted.
+        type: float
+        required: true

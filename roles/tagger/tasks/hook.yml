@@ -1,12 +1,4 @@
 ---
-- name: Make the spool
-  ansible.builtin.file:
-    path: "{{ __tagger_spool }}"
-    state: directory
-    owner: "{{ tagger_slurm_user }}"
-    group: "{{ __tagger_name }}"
-    mode: "0770"
-
 - name: Make the hook's folder
   ansible.builtin.file:
     path: "{{ __tagger_hook_dir }}"
@@ -20,6 +12,7 @@
     state: link
     follow: false
     force: true
+  when: not tagger_standby | bool
 
 - name: Record the site's own hooks
   ansible.builtin.copy:

@@ -15,42 +15,20 @@
            parallelcluster=tagger_cluster_name if tagger_platform == 'parallelcluster' else none,
            cfnconfig=__tagger_cfnconfig.stdout | default('')) }}
 
-- name: Refuse a site hook that ours cannot run
-  ansible.builtin.fail:
-    msg: >-
-      The site hook {{ item | to_json }} must be an absolute path, and not Trimtab's own hook, which would run itself
-      for ever.
-  loop: "{{ (tagger_site_prologs or []) + (tagger_site_epilogs or []) }}"
-  when: >-
-    item is not abs or (item.splitlines() | length) != 1
-    or ((item | normpath | dirname) == __tagger_hook_dir and (item | basename) in __tagger_hooks)
-
 - name: Install the trimtab command
   ansible.builtin.import_role:
     name: trimtab.hpc.agent
   vars:
     agent_state: present
 
-# With no index, pip succeeds only if everything is there already.
-- name: See whether the virtualenv is complete
-  ansible.builtin.command:
-    argv: "{{ [__tagger_python, '-I', '-m', 'pip', 'install', '--isolated', '--no-index'] + tagger_requirements }}"
-  environment:
-    PIP_CONFIG_FILE: /dev/null
-  register: __tagger_libraries
-  changed_when: false
-  failed_when: false
-  check_mode: false
-
-- name: Report that the virtualenv would be built
-  ansible.builtin.debug:
-    msg: "{{ __tagger_venv }} would get {{ tagger_requirements | join(' and ') }}."
-  changed_when: true
-  when: __tagger_libraries.rc != 0 and ansible_check_mode
-
-- name: Build the virtualenv
-  ansible.builtin.include_tasks: virtualenv.yml
-  when: __tagger_libraries.rc != 0 and not ansible_check_mode
+- name: Give the tagger its libraries
+  ansible.builtin.include_role:
+    name: trimtab.hpc.service_venv
+  vars:
+    service_venv_path: "{{ __tagger_venv }}"
+    service_venv_requirements: "{{ tagger_requirements }}"
+    service_venv_python: "{{ agent_python | default('/usr/bin/python3') }}"
+    service_venv_wheelhouse: "{{ tagger_wheelhouse }}"
 
 - name: Add the tagger's group
   ansible.builtin.group:
@@ -72,6 +50,15 @@
     path: "{{ __tagger_config | dirname }}"
     state: directory
     mode: "0755"
+
+- name: Make the spool
+  ansible.builtin.file:
+    path: "{{ __tagger_spool }}"
+    state: directory
+    owner: "{{ tagger_slurm_user }}"
+    group: "{{ __tagger_name }}"
+    mode: "0770"
+  when: tagger_mode == 'hook'
 
 - name: Install the hook
   ansible.builtin.include_tasks: hook.yml
@@ -117,7 +104,7 @@
     daemon_reload: "{{ __tagger_unit_written is changed }}"
   vars:
     __tagger_outdated: >-
-      {{ __tagger_libraries.rc != 0 or __tagger_environment_written is changed
+      {{ service_venv_changed or __tagger_environment_written is changed
          or __tagger_config_written is changed or __tagger_unit_written is changed }}
   when: not (ansible_check_mode and __tagger_unit_written is changed)
 

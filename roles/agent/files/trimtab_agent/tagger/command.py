@@ -1,4 +1,4 @@
-"""`trimtab tagger`. Its `status` and `policy` need neither boto3 nor root."""
+"""`trimtab tagger`. Its `status`, `verify` and `policy` need neither boto3 nor root."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from ansible_collections.trimtab.hpc.plugins.module_utils.units import parse_dur
 from trimtab_agent import service
 from trimtab_agent.cli import FAULT, GOOD, MisuseError
 from trimtab_agent.tagger.status import Status
+from trimtab_agent.tagger.verify import await_verdict
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("run", _run, "run the service in the foreground"),
         ("status", _status, "show the backlog, its age and the last error"),
         ("check", _check, "test access to Slurm, and the IAM permissions with DryRun"),
+        ("verify", _verify, "say whether the hook fired for a job that has just ended"),
         ("policy", _policy, "print the least IAM policy that the tagger needs"),
         ("clear", _clear, "remove every tag that the tagger wrote; stop the service first"),
     ):
@@ -34,13 +36,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         child.add_argument("--config", type=Path, default="/etc/trimtab/tagger.json", help="default: %(default)s")
         if name in ("status", "check"):
             child.add_argument("--json", action="store_true", help="print JSON")
+        if name == "verify":
+            child.add_argument("--within", default="60s", help="how long ago the job was submitted (60s)")
         if name == "clear":
             child.add_argument("--timeout", default="60s", help="give up after this long without progress (60s)")
 
 
 def run(arguments: argparse.Namespace) -> int:
     config = service.read_config(arguments.config, CONFIG_VERSION, parse_tagger_config)
-    if arguments.action not in (_status, _policy):
+    if arguments.action not in (_status, _verify, _policy):
         service.act_as_service(config.python, config.user, config.environment_file)
         for library in ("boto3", "prometheus_client"):
             if not importlib.util.find_spec(library):
@@ -75,6 +79,12 @@ def _check(config: TaggerConfig, arguments: argparse.Namespace) -> int:
     return GOOD if passed else FAULT
 
 
+def _verify(config: TaggerConfig, arguments: argparse.Namespace) -> int:
+    fired, sentence = await_verdict(config, _duration("--within", arguments.within))
+    print(sentence)
+    return GOOD if fired else FAULT
+
+
 def _policy(config: TaggerConfig, _arguments: argparse.Namespace) -> int:
     print(json.dumps(iam_policy(config), indent=2))
     return GOOD
@@ -83,9 +93,13 @@ def _policy(config: TaggerConfig, _arguments: argparse.Namespace) -> int:
 def _clear(config: TaggerConfig, arguments: argparse.Namespace) -> int:
     from trimtab_agent.tagger.daemon import clear_tags
 
-    try:
-        patience = parse_duration(arguments.timeout)
-    except TrimtabError as error:
-        raise MisuseError(f"--timeout: {error}") from error
+    patience = _duration("--timeout", arguments.timeout)
     print("Removed the tagger's tags." if clear_tags(config, patience) else "No instance carries the tagger's tags.")
     return GOOD
+
+
+def _duration(option: str, text: str) -> float:
+    try:
+        return parse_duration(text)
+    except TrimtabError as error:
+        raise MisuseError(f"{option}: {error}") from error

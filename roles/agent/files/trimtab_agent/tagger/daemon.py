@@ -43,7 +43,6 @@ class Reporter:
             status,
             pid=os.getpid() if running else 0,
             updated_at=now,
-            last_event_at=now if status.events > old.events else old.last_event_at,
             last_error=status.problems[0] if status.problems else old.last_error,
             last_error_at=now if status.problems else old.last_error_at,
         )

@@ -124,6 +124,7 @@ class Tagger:
             backlog_age=round(now - min(since, default=now), 1),
             unmatched_nodes=len(self._unplaced()),
             events=watcher.events,
+            hooks_fired_at=dict(watcher.fired_at),
             slurm_readings=watcher.readings,
             ec2_calls=[[action, outcome, count] for (action, outcome), count in sorted(self.ec2.calls.items())],
             problems=list(dict.fromkeys(filter(None, problems)))[:10],

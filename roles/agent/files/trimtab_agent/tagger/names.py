@@ -28,8 +28,10 @@ def _look_up(name: str) -> Addresses | None:
     """No addresses for a name that does not exist; None when DNS could not say."""
     try:
         found = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError) as error:
-        return None if getattr(error, "errno", None) == socket.EAI_AGAIN else ()
+    except UnicodeError:
+        return ()
+    except OSError as error:
+        return () if error.errno in (socket.EAI_NONAME, socket.EAI_NODATA) else None
     return tuple(sorted({str(entry[4][0]) for entry in found}))
 
 

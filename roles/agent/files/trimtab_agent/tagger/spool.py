@@ -10,12 +10,14 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
+HOOKS = {"prolog-slurmctld": "PrologSlurmctld", "epilog-slurmctld": "EpilogSlurmctld"}  # Slurm's key for each event.
 
-def take_events(spool: Path) -> int:
+
+def take_events(spool: Path) -> list[str]:
     entries = list(spool.iterdir())
     for entry in entries:
         if entry.is_dir() and not entry.is_symlink():
             shutil.rmtree(entry)
         else:
             entry.unlink(missing_ok=True)
-    return len(entries)
+    return [entry.name for entry in entries]

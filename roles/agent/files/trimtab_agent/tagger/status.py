@@ -29,7 +29,7 @@ class Status:
     backlog_age: float = 0
     unmatched_nodes: int = 0
     events: int = 0
-    last_event_at: float | None = None
+    hooks_fired_at: dict[str, float] = field(default_factory=dict)  # By slurm.conf's key.
     slurm_readings: int = 0
     ec2_calls: list[list[Any]] = field(default_factory=list)  # Rows of action, outcome and count.
     problems: list[str] = field(default_factory=list)
@@ -47,6 +47,10 @@ class Status:
         except PermissionError:
             pass
         return bool(self.pid)
+
+    @property
+    def last_event_at(self) -> float:
+        return max(self.hooks_fired_at.values(), default=0)
 
     def faults(self) -> list[str]:
         found = list(self.problems)
@@ -97,7 +101,7 @@ class Status:
             "backlog": ("Instances that wait for a change or a look-up.", self.backlog),
             "backlog_age_seconds": ("How long the oldest of them has waited.", self.backlog_age),
             "unmatched_nodes": ("Nodes with a job and no known instance.", self.unmatched_nodes),
-            "last_event_timestamp_seconds": ("When the hook last woke the tagger.", self.last_event_at or 0),
+            "last_event_timestamp_seconds": ("When the hook last woke the tagger.", self.last_event_at),
         }
         for name, (meaning, value) in gauges.items():
             yield GaugeMetricFamily(f"trimtab_tagger_{name}", meaning, value=value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from ansible_collections.trimtab.hpc.plugins.module_utils.tagger_config import T
 from trimtab_agent.tagger.decide import Job
 from trimtab_agent.tagger.retry import Retry
 from trimtab_agent.tagger.slurm import Cluster, SlurmNode
-from trimtab_agent.tagger.spool import take_events
+from trimtab_agent.tagger.spool import HOOKS, take_events
 
 SLOW_DOWN = 3  # Readings start at least this many times their own length apart, so a busy controller is asked less.
 
@@ -23,6 +24,7 @@ class Watcher:
         self.pause = Retry(longest=30)
         self.spool_fault = ""
         self.events = self.readings = 0
+        self.fired_at: dict[str, float] = {}
         self._woken = True
         self._asked = self._nodes_asked = self._not_before = float("-inf")
 
@@ -61,5 +63,6 @@ class Watcher:
             self.spool_fault = f"the spool cannot be used, so the tagger polls: {error}"
         else:
             self.spool_fault = ""
-            self.events += taken
+            self.events += len(taken)
+            self.fired_at.update({HOOKS[name]: time.time() for name in taken if name in HOOKS})
             self._woken |= bool(taken)
