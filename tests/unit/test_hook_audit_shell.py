@@ -202,3 +202,8 @@ def test_any_text_gives_a_result_that_quotes_none_of_it(tmp_path_factory, script
     result = run_text(tmp_path_factory.mktemp("any"), script)
     assert len(result["scripts"]) == 1
     assert "hunter2" not in str(result)
+
+
+@pytest.mark.parametrize("option", ["-c ", "-lc ", "--command ", "--command="])
+def test_su_is_followed_however_its_command_is_given(tmp_path, option):
+    assert rows(run_text(tmp_path, f"su slurm {option}'squeue -h'")["findings"]) == [(1, "controller-rpc", 10)]

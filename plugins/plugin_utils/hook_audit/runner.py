@@ -101,8 +101,8 @@ class Runner:
         texts = [arg.text for arg in args]
         if name == "command" and texts[:1] in (["-v"], ["-V"]):
             return args[-1]
-        if name in {"su", "runuser", "flock"} and "-c" in texts[:-1] and "--" not in texts:
-            return self.inline(args[texts.index("-c") + 1], scope.child([], stdin), place)
+        if name in {"su", "runuser", "flock"} and "--" not in texts and (code := utilities.command_option(args)):
+            return self.inline(code, scope.child([], stdin), place)
         if name in {"xargs", "parallel"}:
             return self._for_items(name, args, stdin, scope, place)
         if name in utilities.WRAPPERS:

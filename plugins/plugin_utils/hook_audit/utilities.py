@@ -41,6 +41,16 @@ def unwrap(name: str, args: list[Value]) -> list[Value]:
     return args[index + operands :]
 
 
+def command_option(args: list[Value]) -> Value | None:
+    """The shell code that su, runuser or flock is given to run."""
+    for arg, following in zip(args, [*args[1:], None]):
+        if arg.text.startswith("--command="):
+            return arg.reading(arg.text.partition("=")[2])
+        if re.fullmatch(r"-[lmp]*c|--command", arg.text):
+            return following
+    return None
+
+
 def runs_per_item(name: str, options: list[str]) -> bool:
     """Whether xargs or parallel starts its command for each item, and not once for all."""
     return name == "parallel" or any(re.match(r"-[rt0]*[IiLln]|--(max-args|max-lines|replace)", o) for o in options)
