@@ -6,6 +6,7 @@ import pytest
 
 from tests.storage.commands import finish, started, trimtab
 from tests.storage.stale import stale_mount
+from tests.supervised.harness import eventually
 
 
 def slurm(rank, count, **changes):
@@ -68,6 +69,34 @@ def test_ranks_given_by_hand_meet_across_steps(tmp_path):
         assert finish(other).returncode == 0
 
 
+def by_hand(stack, folder, rank, *options):
+    return stack.enter_context(started("barrier", folder, f"--rank={rank}", "--count=3", *options))
+
+
+def test_outside_any_run_ranks_pass_again_and_again_but_never_alone(tmp_path):
+    with stale_mount(tmp_path) as one, stale_mount(tmp_path) as other, ExitStack() as stack:
+        for order in ((0, 1, 2), (2, 1, 0)):
+            ranks = [by_hand(stack, other if rank else one, rank) for rank in order]
+            assert statuses(map(finish, ranks)) == [0, 0, 0]
+        for rank, missing in ((1, "0,2"), (0, "1-2")):
+            alone = finish(by_hand(stack, other, rank, "--timeout=0.1"))
+            assert alone.returncode == 124
+            assert f"1 of 3 ranks arrived; missing ranks: {missing}" in alone.stderr
+
+
+def test_outside_any_run_the_ranks_of_a_killed_attempt_do_not_count(tmp_path):
+    with ExitStack() as stack:
+        for rank in (0, 1):
+            by_hand(stack, tmp_path, rank)
+            eventually(lambda rank=rank: list(tmp_path.glob(f"v1-of-3/*/{rank}")))
+    with ExitStack() as stack:
+        waiting = by_hand(stack, tmp_path, 2)
+        eventually(lambda: list(tmp_path.glob("v1-of-3/*/2")))
+        leader = finish(by_hand(stack, tmp_path, 0, "--timeout=0.5"))
+        assert (leader.returncode, "missing ranks: 1" in leader.stderr, waiting.poll()) == (124, True, None)
+        assert statuses(map(finish, [by_hand(stack, tmp_path, 0), by_hand(stack, tmp_path, 1), waiting])) == [0, 0, 0]
+
+
 def test_a_failure_sentinel_ends_the_barrier(tmp_path):
     (tmp_path / "FAILED").write_text("rank 2 has no GPU")
     for done in meet({0: tmp_path, 1: tmp_path}, 3, "--abort-on", tmp_path / "FAILED"):
@@ -85,7 +114,6 @@ def test_a_read_only_folder_is_named(tmp_path):
     ("options", "env", "cause"),
     [
         ([], {}, "SLURM_PROCID is not set; run this under srun, or give --rank"),
-        (["--rank=0", "--count=2"], {}, "give all ranks the same new --run-id"),
         ([], slurm(4, 4), "the rank must be from 0 to 3, not 4"),
         ([], slurm(0, "many"), "SLURM_NTASKS is 'many'"),
         (["--count=100001"], slurm(0, 1), "from 1 to 100,000"),

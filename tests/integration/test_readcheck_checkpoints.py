@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
-from tests.storage.commands import readcheck
+from tests.storage.commands import readcheck, trimtab
 from tests.storage.stalled import faulty_mount
 from trimtab_agent.readcheck.faults import Fault
 from trimtab_agent.readcheck.manifests import read_index, read_sums, tensors_in
@@ -151,3 +151,16 @@ def test_doubtful_sums_are_refused(tmp_path, text, cause):
     (tmp_path / "SUMS").write_text(text)
     with pytest.raises(TrimtabError, match=cause):
         read_sums(tmp_path / "SUMS")
+
+
+def test_the_markers_in_a_hugging_face_cache_are_no_damaged_shards(tmp_path):
+    for folder, content in ((".no_exist/abc", b""), ("snapshots/def", shard("a"))):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "model.safetensors").write_bytes(content)
+    status, report, _ = readcheck(tmp_path)
+    assert (status, [file["path"] for file in report["files"]]) == (0, [f"{tmp_path}/snapshots/def/model.safetensors"])
+
+
+def test_a_closed_stderr_is_no_fault(tmp_path):
+    (tmp_path / "1.safetensors").write_bytes(shard("a"))
+    assert trimtab("readcheck", tmp_path, preexec_fn=lambda: os.close(2)).returncode == 0

@@ -53,6 +53,21 @@ def test_a_program_that_cannot_run(tmp_path, program, code):
     assert (status, f"cannot run {program!r}" in err) == (code, True)
 
 
+def test_a_script_with_no_first_line_for_its_shell_runs(tmp_path):
+    (tmp_path / "job").write_text('echo "$1"; exit 3')
+    (tmp_path / "job").chmod(0o755)
+    assert finished(tmp_path, [], ["./job", "$(x) y"]) == (3, b"$(x) y\n", "")
+
+
+def test_a_deadline_beyond_any_clock_is_accepted(tmp_path):
+    assert finished(tmp_path, ["--start-timeout=999999999d", "--ready-file=ready"], "true") == (0, b"", "")
+
+
+def test_a_health_address_that_is_no_name_is_misuse(tmp_path):
+    code, out, err = finished(tmp_path, ["--health-port=8081", "--health-address=é..x"], "echo started")
+    assert (code, out, "is not an address" in err) == (2, b"", True)
+
+
 def test_misuse_starts_nothing(tmp_path):
     code, out, err = finished(tmp_path, ["--load-size=100 gigs"], "echo started")
     assert (code, out, "neither a size like 100G nor a path" in err) == (2, b"", True)

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
-from ansible_collections.trimtab.hpc.plugins.module_utils.sentinel.waiting import Terms, wait
+from ansible_collections.trimtab.hpc.plugins.module_utils.sentinel.detached import TimedOut
+from ansible_collections.trimtab.hpc.plugins.module_utils.sentinel.waiting import Terms, wait, watching
 from tests.storage.commands import finish, shell_sees, started, trimtab
 from tests.storage.stale import stale_mount
 from tests.storage.stalled import stalled_file
@@ -181,6 +182,7 @@ def test_a_killed_waiter_leaves_no_child_polling(tmp_path):
         (["wait", "."], 1, "is not a regular file"),
         (["wait", "file/S"], 1, "Not a directory"),
         (["wait", "loop"], 1, "Too many levels of symbolic links"),
+        (["wait", *["S"] * 10_001], 2, "more than the limit of 10,000"),
         (["signal", "."], 1, "it is a folder"),
         (["signal", "file/S"], 1, "cannot signal file/S: Not a directory"),
         (["signal", "S", "--stdin"], 2, "over the limit of 1 MiB"),
@@ -192,6 +194,36 @@ def test_what_can_never_work_is_refused_at_once(tmp_path, args, status, cause):
     done = trimtab(*args, cwd=tmp_path, stdin="x" * (2 << 20))
     assert (done.returncode, cause in done.stderr) == (status, True), done.stderr
     assert sorted(path.name for path in tmp_path.iterdir()) == ["file", "loop"]
+
+
+def test_signal_does_not_replace_a_pipe(tmp_path):
+    os.mkfifo(tmp_path / "S")
+    done = trimtab("signal", tmp_path / "S")
+    assert (done.returncode, "not a regular file" in done.stderr, (tmp_path / "S").is_fifo()) == (1, True, True)
+
+
+def test_signal_names_a_closed_stdin(tmp_path):
+    done = trimtab("signal", tmp_path / "S", "--stdin", preexec_fn=lambda: os.close(0))
+    assert (done.returncode, "standard input is closed" in done.stderr) == (2, True)
+
+
+def test_a_log_on_a_full_disk_does_not_end_the_wait(tmp_path):
+    trimtab("signal", tmp_path / "OLD", env=FIRST_TRY)
+    (tmp_path / "S").touch()
+    with Path("/dev/full").open("w") as log:
+        assert trimtab("wait", "S", "--abort-on", "OLD", cwd=tmp_path, env=REQUEUED, stderr=log).returncode == 0
+        assert trimtab("wait", "OLD", "--timeout=0", cwd=tmp_path, env=REQUEUED, stderr=log).returncode == 124
+
+
+def test_a_long_look_is_not_taken_for_a_hung_mount():
+    def long_look(watch):
+        for _ in range(30):
+            watch.touching(Path("S"))
+            time.sleep(0.05)
+
+    watching(long_look, Terms(timeout=0), print)
+    with pytest.raises(TimedOut, match="the filesystem answers, but the last look had only come as far as S"):
+        watching(long_look, Terms(timeout=0.1), print)
 
 
 def test_the_module_sees_a_hidden_file(tmp_path):

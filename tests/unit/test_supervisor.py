@@ -117,6 +117,7 @@ def test_the_command_keeps_its_own_flags_and_dashes(dashes):
         (["--min-cpu=lots", "x"], "not a percentage"),
         (["--ready-port=70000", "x"], "not a port"),
         (["--ready-log=(", "x"], "not a regular expression"),
+        (["--ready-log=a{99999999999}", "x"], "not a regular expression"),
         (["--ready-file=", "x"], "--ready-file is empty"),
         (["--heartbeat-timeout=5", "x"], "needs --heartbeat-file"),
         (["--health-address=::1", "x"], "needs --health-port"),
@@ -166,3 +167,9 @@ def test_a_match_spans_neither_lines_nor_more_than_the_longest_line():
 def test_the_manual_lists_every_flag():
     manual = (Path(__file__).parents[2] / "docs" / "run.md").read_text()
     assert [option.flag for option in OPTIONS if f"| `{option.flag} " not in manual] == []
+
+
+def test_colours_do_not_hide_the_ready_line():
+    search = LineSearch(re.compile(r"^INFO: running on http://\S+:8000$"))
+    assert not search.finds(b"\x1b[32mINFO\x1b[0m: running on \x1b[")
+    assert search.finds(b"1mhttp://0.0.0.0:8000\x1b[0m\n")

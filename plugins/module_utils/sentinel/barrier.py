@@ -6,6 +6,12 @@
     FOLDER/v1-SCOPE-of-N/passed-RANK        how many rounds the rank has passed
 
 Only rank 0 reads the folder. The others look for one file, so the load grows with N and not with its square.
+
+Outside any run, nothing in a name tells old files from new. So rank 0 calls the others to a new room each time:
+
+    FOLDER/v1-of-N/call                     the name of the latest room
+    FOLDER/v1-of-N/ROOM/                    holds what a ROUND does
+    FOLDER/v1-of-N/after-ROOM/              where ranks wait for the next call, so that a timeout can count them
 """
 
 from __future__ import annotations
@@ -32,7 +38,7 @@ _ASKED_BY_NAME = 32
 class Seat:
     """A rank's place. Only ranks with the same scope and count meet."""
 
-    scope: str
+    scope: str | None
     rank: int
     count: int
 
@@ -48,12 +54,11 @@ def barrier(folder: Path, seat: Seat, terms: Terms, note: Callable[[str], None])
 
     def work(watch: Watch) -> None:
         watch.touching(folder)
-        home = folder / f"v1-{seat.scope}-of-{seat.count}"
-        tally = home / f"passed-{seat.rank}"
         try:
-            rounds = _rounds_passed(tally)
-            _meet(home / str(rounds), seat, watch)
-            publish(tally, b"%d\n" % (rounds + 1))
+            if seat.scope is None:
+                _meet_on_call(folder / f"v1-of-{seat.count}", seat, watch)
+            else:
+                _meet_in_round(folder / f"v1-{seat.scope}-of-{seat.count}", seat, watch)
         except OSError as error:
             raise TrimtabError(f"cannot use {shown(folder)} for a barrier: {error.strerror}") from error
 
@@ -66,6 +71,33 @@ def ranges(ranks: Iterable[int]) -> str:
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
+def _meet_in_round(home: Path, seat: Seat, watch: Watch) -> None:
+    tally = home / f"passed-{seat.rank}"
+    rounds = _rounds_passed(tally)
+    _meet(home / str(rounds), seat, watch)
+    publish(tally, b"%d\n" % (rounds + 1))
+
+
+def _meet_on_call(home: Path, seat: Seat, watch: Watch) -> None:
+    if seat.rank:
+        _meet(_called_room(home) or home / "after-none", seat, watch, lambda: _called_room(home))
+        return
+    room = home / os.urandom(8).hex()
+    make_folder(room)
+    publish(home / "call", room.name.encode())
+    _meet(room, seat, watch)
+
+
+def _called_room(home: Path) -> Path | None:
+    """None before the first call, or while one replaces another. A room that is open is an earlier barrier's."""
+    with suppress(OSError):
+        name = reveal(home / "call", thorough=True).read_bytes()
+        if name.isalnum():
+            room = home / name.decode()
+            return home / f"after-{room.name}" if _exists(room / "open") else room
+    return None
+
+
 def _rounds_passed(tally: Path) -> int:
     try:
         return int(reveal(tally, thorough=True).read_bytes())
@@ -75,26 +107,35 @@ def _rounds_passed(tally: Path) -> int:
         raise TrimtabError(f"{shown(tally)} is damaged; use another folder for the barrier") from None
 
 
-def _meet(room: Path, seat: Seat, watch: Watch) -> None:
-    arrival, departure, gate = room / str(seat.rank), room / f"{seat.rank}.left", room / "open"
-    make_folder(room)
-    publish(arrival)
+def _meet(room: Path, seat: Seat, watch: Watch, called: Callable[[], Path | None] = lambda: None) -> None:
+    def arrive() -> None:
+        make_folder(room)
+        publish(room / str(seat.rank))
+
+    def let_through() -> bool:
+        nonlocal room
+        latest = called()  # Before the gate: rank 0 opens one room and then calls to the next.
+        if latest and latest != room and not _exists(room / "open"):
+            room = latest
+            arrive()
+        return not watch.obstacle(room / "open")
 
     def all_here() -> bool:
         watch.touching(room)
         return not _absent(room, seat.count, _listing(room), patience=1)
 
+    arrive()
     try:
-        passed = watch.until(lambda: not watch.obstacle(gate)) if seat.rank else watch.until(all_here, _LEADER_INTERVAL)
+        passed = watch.until(let_through) if seat.rank else watch.until(all_here, _LEADER_INTERVAL)
         if not passed:
             watch.touching(room)
             raise TimedOut(_roll_call(room, seat.count))
     except TrimtabError:
         with suppress(OSError):  # A rank that has gone must not let the others through.
-            arrival.replace(departure)
+            (room / str(seat.rank)).replace(room / f"{seat.rank}.left")
         raise
     if not seat.rank:
-        publish(gate)
+        publish(room / "open")
 
 
 def _listing(room: Path) -> set[str]:

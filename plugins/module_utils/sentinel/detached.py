@@ -26,10 +26,11 @@ class TimedOut(TrimtabError):
     """A deadline passed."""
 
 
-def detached(work: Callable[[Send], None], deadline: float) -> Iterator[Any]:
+def detached(work: Callable[[Send], None], deadline: float, patience: float = 0) -> Iterator[Any]:
     """Run `work` in a child and yield the JSON values that it sends. Its refusals and system errors are raised here.
 
-    `deadline` is on the monotonic clock. If this process is killed, the child ends at its next send.
+    `deadline` is on the monotonic clock; each send puts it off to at least `patience` seconds from then. If this
+    process is killed, the child ends at its next send.
     """
     incoming, outgoing = os.pipe()
     child = os.fork()
@@ -37,7 +38,7 @@ def detached(work: Callable[[Send], None], deadline: float) -> Iterator[Any]:
         _be_the_child(work, outgoing)
     os.close(outgoing)
     try:
-        for line in _lines(incoming, deadline):
+        for line in _lines(incoming, deadline, patience):
             kind, value = json.loads(line)
             if kind == "done":
                 return
@@ -50,7 +51,7 @@ def detached(work: Callable[[Send], None], deadline: float) -> Iterator[Any]:
         _abandon(child)
 
 
-def _lines(descriptor: int, deadline: float) -> Iterator[bytes]:
+def _lines(descriptor: int, deadline: float, patience: float) -> Iterator[bytes]:
     poller = select.poll()
     poller.register(descriptor, select.POLLIN)
     unfinished = bytearray()
@@ -60,6 +61,7 @@ def _lines(descriptor: int, deadline: float) -> Iterator[bytes]:
         chunk = os.read(descriptor, 1 << 16)
         if not chunk:
             return
+        deadline = max(deadline, time.monotonic() + patience)
         *ends, rest = chunk.split(b"\n")
         for end in ends:
             yield bytes(unfinished + end)

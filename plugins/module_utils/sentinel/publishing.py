@@ -25,6 +25,8 @@ def signal(path: Path, content: bytes, run: str | None, timeout: float) -> None:
             make_folder(path.parent)
             if path.is_dir():
                 raise TrimtabError(f"cannot signal {shown(path)}: it is a folder")
+            if path.exists() and not path.is_file():  # Root could replace /dev/null.
+                raise TrimtabError(f"cannot signal {shown(path)}: it is not a regular file")
             if run is None:
                 publish(path, content)
                 return

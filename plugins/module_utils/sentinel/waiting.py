@@ -121,22 +121,31 @@ def _reason_in(path: Path) -> str:
 def watching(work: Callable[[Watch], None], terms: Terms, note: Callable[[str], None]) -> None:
     """Run `work` detached. `note` hears once of each thing that the user may want to know before the timeout."""
     deadline = time.monotonic() + terms.timeout
-    touching, noted = "", set()
+    patience = 0 if terms.timeout else GRACE  # A single look may take as long as the answers keep coming.
+    touching, noted, heard = "", set(), 0.0
     try:
-        for message in detached(lambda send: work(Watch(terms, deadline, send)), deadline + GRACE):
-            touching = message.get("touching", touching)
+        for message in detached(lambda send: work(Watch(terms, deadline, send)), deadline + GRACE, patience):
+            touching, heard = message.get("touching", touching), time.monotonic()
             if "note" in message and message["note"] not in noted:
                 noted.add(message["note"])
                 note(message["note"])
     except TimedOut as error:
-        where = f"{touching}: " if time.monotonic() >= deadline + GRACE and touching else ""
-        raise TimedOut(f"timed out after {terms.timeout:g} s: {where}{error}") from None
+        reason, now = str(error), time.monotonic()
+        if now - heard > GRACE / 2:
+            reason = f"{touching}: {reason}" if touching and now >= deadline + GRACE else reason
+        elif not patience and now >= deadline + GRACE:
+            reason = f"the filesystem answers, but the last look had only come as far as {touching}"
+        raise TimedOut(f"timed out after {terms.timeout:g} s: {reason}") from None
+
+
+def check_count(paths: Sequence[Path]) -> None:
+    if len(paths) > MAX_PATHS:
+        raise TrimtabError(f"{len(paths):,} files are more than the limit of {MAX_PATHS:,}; use a barrier")
 
 
 def wait(paths: Sequence[Path], terms: Terms, note: Callable[[str], None]) -> None:
     """Return once every file can be read. Raises TimedOut, or TrimtabError on a failure sentinel."""
-    if len(paths) > MAX_PATHS:
-        raise TrimtabError(f"{len(paths):,} files are more than the limit of {MAX_PATHS:,}; use a barrier")
+    check_count(paths)
 
     def work(watch: Watch) -> None:
         queue = deque(paths)

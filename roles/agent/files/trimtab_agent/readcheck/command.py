@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import sys
 import time
 
@@ -41,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     plan, tally, expired = _plan(arguments), Tally(), None
-    bar = sys.stderr.isatty() and not arguments.json
+    bar = os.isatty(2) and not arguments.json
     try:
         for snapshot in detached(Engine(plan).run, time.monotonic() + arguments.timeout):
             tally.add(snapshot)

@@ -14,6 +14,8 @@ from ansible_collections.trimtab.hpc.plugins.module_utils.sentinel.lookup import
 from trimtab_agent.readcheck import manifests
 from trimtab_agent.readcheck.faults import Fault, system_fault
 
+_ABSENCE_MARKERS = ".no_exist"  # Hugging Face's cache keeps an empty file here for each name that a model lacks.
+
 
 @dataclass(frozen=True)
 class Lead:
@@ -66,7 +68,8 @@ def examine(lead: Lead, folders_seen: dict[str, Lead]) -> Finding:
             _check_manifest(lead.path, finding)
         elif stat.S_ISDIR(status.st_mode) and not lead.named_by:
             if folders_seen.setdefault(os.path.realpath(lead.path), lead) is lead:  # Symlinks can form a loop.
-                finding.leads = [Lead(path, required=False) for path in sorted(lead.path.iterdir())]
+                inside = sorted(path for path in lead.path.iterdir() if path.name != _ABSENCE_MARKERS)
+                finding.leads = [Lead(path, required=False) for path in inside]
                 if lead.required and not finding.leads:
                     finding.fault = Fault("missing", "the folder is empty")
         elif lead.required:

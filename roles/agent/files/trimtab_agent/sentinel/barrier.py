@@ -35,9 +35,7 @@ def choose_seat(rank: int | None, count: int | None, run_id: str | None, environ
             step = f"-step-{environment['SLURM_STEP_ID']}"
     if count is None:
         count = _number(environment, "--count", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS")
-    if run_id is None:
-        raise TrimtabError("outside a Slurm job, give all ranks the same new --run-id, so that old files cannot count")
-    return Seat(run_id + step, rank, count)
+    return Seat(run_id + step if run_id else None, rank, count)
 
 
 def _number(environment: Mapping[str, str], option: str, *names: str) -> int:

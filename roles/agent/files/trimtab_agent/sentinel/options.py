@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import argparse
 import os
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -92,7 +91,9 @@ def chosen_terms(arguments: argparse.Namespace) -> Terms:
 
 
 def say(text: str) -> None:
-    sys.stderr.write(f"trimtab: {text}\n")  # In one write, because many ranks share a log.
+    """In one write, because many ranks share a log. A log on a full disk must not change the outcome."""
+    with suppress(OSError):
+        os.write(2, os.fsencode(f"trimtab: {text}\n"))
 
 
 def exit_status(action: Callable[[], None]) -> int:

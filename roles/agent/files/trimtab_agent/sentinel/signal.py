@@ -26,6 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if not arguments.timeout:
         raise MisuseError("--timeout must be more than 0")
+    if arguments.stdin and sys.stdin is None:
+        raise MisuseError("--stdin is given, but standard input is closed")
     this_run = options.chosen_run(arguments)
     content = sys.stdin.buffer.read(MAX_CONTENT + 1) if arguments.stdin else os.fsencode(arguments.content)
     if len(content) > MAX_CONTENT:

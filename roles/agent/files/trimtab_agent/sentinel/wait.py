@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from ansible_collections.trimtab.hpc.plugins.module_utils.sentinel.waiting import wait
+from ansible_collections.trimtab.hpc.plugins.module_utils.sentinel.waiting import check_count, wait
 from trimtab_agent.sentinel import options
 
 
@@ -16,4 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     terms = options.chosen_terms(arguments)
+    with options.as_misuse():
+        check_count(arguments.paths)
     return options.exit_status(lambda: wait(arguments.paths, terms, options.say))

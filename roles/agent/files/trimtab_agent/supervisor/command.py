@@ -5,14 +5,15 @@ from __future__ import annotations
 import argparse
 import os
 import signal
-import socket
+import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ansible_collections.trimtab.hpc.plugins.module_utils.sentinel.detached import Send, TimedOut, detached
+from trimtab_agent.cli import MisuseError
+
 from .cues import Cues
-from .forks import ask_helper
 from .job import Job, find_ourselves
 from .loop import TIMED_OUT, Supervisor
 from .paths import measure, stamp
@@ -21,10 +22,6 @@ from .report import say
 from .settings import OPTIONS, Settings, read_settings
 from .signals import hold_signals
 from .status import Status
-
-
-class _NoAnswerError(Exception):
-    """A path given in a flag lies on a mount that does not answer."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
         size = settings.load_size
         load_size = _ask(measure, size, settings) if isinstance(size, Path) else size
         stamps = {path: _ask(stamp, path, settings) for path in (settings.ready_file, settings.heartbeat_file) if path}
-    except _NoAnswerError as error:
+    except TimedOut as error:
         say(str(error))
         return TIMED_OUT
     return _supervise(settings, load_size, stamps)
@@ -62,12 +59,22 @@ def _fill_standard_streams() -> None:
 
 def _ask(question: Callable[[Path], Any], path: Path, settings: Settings) -> Any:
     seconds = max(settings.start_timeout, settings.stall, 1)
+
+    def work(send: Send) -> None:
+        try:
+            send({"answer": question(path)})
+        except MisuseError as error:
+            send({"refusal": str(error)})
+
     try:
-        return ask_helper(partial(question, path), seconds)
-    except socket.timeout:
-        raise _NoAnswerError(
+        (reply,) = detached(work, time.monotonic() + seconds)
+    except TimedOut:
+        raise TimedOut(
             f"no answer about {str(path)!r} in {seconds:g} s; is its mount hung? The command was not started"
         ) from None
+    if "refusal" in reply:
+        raise MisuseError(reply["refusal"])
+    return reply["answer"]
 
 
 def _supervise(settings: Settings, load_size: int | None, stamps: dict[Path, str | None]) -> int:

@@ -7,18 +7,14 @@ Everything here must be called before the first thread starts.
 from __future__ import annotations
 
 import ctypes
-import json
+import errno
 import mmap
 import os
 import signal
-import socket
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
-
-from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
-from trimtab_agent.cli import MisuseError
+from typing import NoReturn
 
 PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 1, 4, 36
 CANNOT_RUN, NOT_FOUND = 126, 127
@@ -70,30 +66,6 @@ def start_helper(job: Callable[[], None], keep: Collection[int] = (), outlives_u
         os._exit(1)
 
 
-def ask_helper(question: Callable[[], Any], seconds: float) -> Any:
-    """The answer, by way of JSON. Raises `socket.timeout` if it takes longer than `seconds`."""
-    ours, theirs = socket.socketpair()
-
-    def answer() -> None:
-        try:
-            reply = {"answer": question()}
-        except MisuseError as error:
-            reply = {"refusal": str(error)}
-        theirs.sendall(json.dumps(reply).encode())
-
-    with theirs:
-        pid = start_helper(answer, keep=[theirs.fileno()])
-    ours.settimeout(seconds)
-    with ours, ours.makefile("rb") as stream:
-        text = stream.read()
-    if os.waitpid(pid, 0)[1]:
-        raise TrimtabError("the process that looks at the given paths ended without an answer")
-    reply = json.loads(text)
-    if "refusal" in reply:
-        raise MisuseError(reply["refusal"])
-    return reply["answer"]
-
-
 def _first_environment() -> dict[bytes, bytes]:
     """The environment as we were given it. `os.environ` has the LC_CTYPE that Python adds in the C locale."""
     entries = (entry.partition(b"=") for entry in Path("/proc/self/environ").read_bytes().split(b"\0"))
@@ -127,5 +99,7 @@ def _become(command: list[str], environment: Mapping[bytes, bytes]) -> NoReturn:
     try:
         os.execvpe(command[0], command, environment)
     except OSError as error:
+        if error.errno == errno.ENOEXEC:  # a script with no #! line, which a shell, `env` and `timeout` all run
+            os.execve("/bin/sh", ["sh", "-c", 'exec "$@"', "trimtab run", *command], environment)
         os.write(2, f"trimtab run: cannot run {command[0]!r}: {error.strerror}\n".encode())
         os._exit(NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_RUN)

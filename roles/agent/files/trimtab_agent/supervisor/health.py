@@ -32,6 +32,8 @@ class HealthServer(ThreadingTCPServer):
             super().__init__((address, port), _Routes)
         except OSError as error:
             raise MisuseError(f"cannot serve health on {address or '*'} port {port}: {error.strerror}") from None
+        except TypeError:  # how `bind` refuses a name that it cannot encode
+            raise MisuseError(f"--health-address: {address!r} is not an address") from None
 
     def server_bind(self) -> None:
         if self.address_family == socket.AF_INET6:

@@ -17,6 +17,7 @@ from .forks import Flag, start_helper
 LONGEST_LINE = 64 * 1024
 _CHUNK = 64 * 1024
 _LARGEST_PIPE = 1024 * 1024
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 class LineSearch:
@@ -29,7 +30,7 @@ class LineSearch:
     def finds(self, chunk: bytes) -> bool:
         lines = re.split(rb"[\r\n]", self._unfinished + chunk)
         self._unfinished = lines[-1][-LONGEST_LINE:]
-        return any(self._pattern.search(line.decode(errors="replace")) for line in lines if line)
+        return any(self._pattern.search(_COLOUR.sub("", line.decode(errors="replace"))) for line in lines if line)
 
 
 class Relay:

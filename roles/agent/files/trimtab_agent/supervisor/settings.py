@@ -93,7 +93,7 @@ def _port(text: str) -> int:
 def _pattern(text: str) -> re.Pattern[str]:
     try:
         return re.compile(text)
-    except re.error as error:
+    except (re.error, OverflowError) as error:
         raise TrimtabError(f"{text!r} is not a regular expression: {error}") from None
 
 
