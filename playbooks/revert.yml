@@ -53,7 +53,8 @@
       vars:
         slurm_apply_controller: "{{ __head }}"
         slurm_apply_revert: [tuning, hooks]
-      when: __head_facts.cluster is defined
+      # They are the whole cluster's, so a --limit that leaves the head out leaves them alone.
+      when: __head_facts.cluster is defined and __head in ansible_play_hosts_all
 
     - name: Remove our hook
       ansible.builtin.include_tasks: tasks/remove_hook.yml

@@ -63,6 +63,7 @@
   gather_facts: false
   become: true
   tags: [services]
+  vars:
+    agent_python: "{{ ansible_python_interpreter }}"
   roles:
-    - role: trimtab.hpc.cordoner
-      agent_python: "{{ ansible_python_interpreter }}"
+    - trimtab.hpc.cordoner

@@ -39,7 +39,7 @@ options:
     default: 5m
   take_over:
     description:
-      - Runs known to be dead, as named by the error that they cause. Their open change is undone.
+      - Runs known to be dead, as named by the error that they cause. Their open change is finished or undone.
       - A run that died on this host or on this Ansible controller is noticed without it.
     type: list
     elements: str

@@ -81,7 +81,7 @@ pending:
   type: list
   elements: str
 recovered:
-  description: Whether a change that a killed run had left open was undone first.
+  description: Whether a change that a killed run had left open was finished or undone first.
   returned: success
   type: bool
 backup:

@@ -40,6 +40,11 @@ options:
   owner:
     description: Whose change this is. What the owner set earlier and no longer names is put back.
     type: str
+  floors:
+    description: Keys of O(settings) that are held back if the file has a higher value by now.
+    type: list
+    elements: str
+    default: []
   revert:
     description: Owners whose changes are all to be put back.
     type: list
@@ -119,6 +124,7 @@ def main() -> None:
             "step": {"type": "str", "required": True, "choices": STEPS},
             "run": {"type": "str", "required": True},
             "owner": {"type": "str"},
+            "floors": {"type": "list", "elements": "str", "default": []},
             "revert": {"type": "list", "elements": "str", "default": []},
             "seed": {"type": "str"},
             "files": {"type": "dict", "default": {}},

@@ -91,13 +91,14 @@ def _daemon_drift(live: Mapping[str, Any]) -> Iterator[str]:
         yield f"{key} is {values['file'] or 'not set'} on file, but {values['live'] or 'not set'} in the controller."
     if live["nodes_differ"]:
         yield "The files and the controller list different nodes. Before Slurm 23.11 a reconfigure would stop slurmctld."
-    yield from (f"The {fact}; a reconfigure would reset that." for fact in live["set_by_hand"])
+    yield from (f"Set with scontrol, and lost at a reconfigure: {fact}." for fact in live["set_by_hand"])
 
 
 def _copy_drift(head: Variables, facts: Mapping[str, Variables]) -> Iterator[str]:
     copies = {host: found["slurm"] for host, found in facts.items() if found["slurm"]["conf"]}
     if different := [host for host, copy in copies.items() if copy.get("digest") != head["slurm"]["digest"]]:
         yield f"slurm.conf or a file that it includes differs from the controller's on {some(different)}."
+    yield from (f"{host} cannot read its copy: {copy['error']}" for host, copy in copies.items() if "error" in copy)
 
 
 def _risky_settings(settings: Mapping[str, Any]) -> Iterator[str]:

@@ -11,8 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ansible.module_utils.parsing.convert_bool import boolean
+
 from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
 from ansible_collections.trimtab.hpc.plugins.module_utils.hostlist import compress
+from ansible_collections.trimtab.hpc.plugins.module_utils.slurm.install import parse_version
 from ansible_collections.trimtab.hpc.plugins.module_utils.slurm.survey import KNOWN_NODES, KNOWN_NODES_FORMAT
 from ansible_collections.trimtab.hpc.plugins.module_utils.slurmconf.checks import check_change
 from ansible_collections.trimtab.hpc.plugins.module_utils.slurmconf.config import Config
@@ -139,15 +142,21 @@ def _seen(host: str, variables: Mapping[str, Any], known: Mapping[str, Any] | No
     # A changed node line costs a restart, so a figure that still fits is kept.
     hardware["RealMemory"] = earlier if 0.9 * total <= earlier <= total else int(total * MEMORY_SHARE)
     gpus = [{"type": _gpu_type(gpu), "device": gpu["device"]} for gpu in facts["gpus"] if gpu["usable"]]
-    if known and len(gpus) < len(known["gpus"]) and "gres" not in _overrides(host, variables):
+    lost = _lost(known, hardware["CPUs"], total, len(gpus)) if known else []
+    if known and lost and not boolean(variables.get("slurm_accept_hardware"), strict=False):
         notes.append(
-            f"{host} shows {len(gpus)} of its {len(known['gpus'])} GPUs. Its line is kept, so that Slurm reports the"
-            " fault; if they were taken out, set Gres in its slurm_node_settings"
+            f"{host} has lost {' and '.join(lost)}. Its line is kept, so that Slurm reports the"
+            " fault; if this is meant, run once with slurm_accept_hardware: true"
         )
-        gpus = known["gpus"]
+        hardware, gpus = known["hardware"], known["gpus"]
     elif len(gpus) < len(facts["gpus"]):
         notes.append(f"{host} has GPUs with no driver or device file, which are left out until they have both")
     return {"name": facts["hostname"], "address": address_of(host, variables), "hardware": hardware, "gpus": gpus}
+
+
+def _lost(known: Mapping[str, Any], cpus: int, memory: int, gpus: int) -> list[str]:
+    had = {"CPUs": known["hardware"]["CPUs"], "memory": known["hardware"]["RealMemory"], "GPUs": len(known["gpus"])}
+    return [part for part, has in zip(had, (cpus, memory, gpus)) if has < had[part]]
 
 
 def _gpu_type(gpu: Mapping[str, Any]) -> str:
@@ -206,8 +215,11 @@ def _partition_line(partition: Mapping[str, Any]) -> str:
 
 
 def _cgroup_lines(site: Site) -> str:
+    release = (facts_of(site.hostvars[site.controllers[0]]) or {})["slurm"]["release"]
     # Slurm 22.05 loads a cgroup plugin even when nothing uses it; the v1 plugin then asks nothing of the host.
-    defaults = CONSTRAINTS if site.cgroups else {"CgroupPlugin": "cgroup/v1"}
+    # Earlier releases do not, and 20.11 dies on the key.
+    unused = {} if release and parse_version(release) < (22, 5) else {"CgroupPlugin": "cgroup/v1"}
+    defaults = CONSTRAINTS if site.cgroups else unused
     return key_value_lines(defaults, site.cgroup_settings)
 
 

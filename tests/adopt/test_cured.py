@@ -107,8 +107,10 @@ def test_a_partition_closed_by_hand_is_not_reopened(lab):
     before = files(lab)
     lab.run("head", "scontrol update PartitionName=burst State=DOWN")
     result = slurm_conf(lab, settings={"KillWait": 26}, apply=True)
-    assert "State=DOWN" in lab.run("head", "scontrol show partition burst; scontrol update PartitionName=burst State=UP")
-    assert "partition burst is DOWN in the controller" in result["pending"][0]
+    assert "State=DOWN" in lab.run(
+        "head", "scontrol show partition burst; scontrol update PartitionName=burst State=UP"
+    )
+    assert "partition burst has State=DOWN in the controller" in result["pending"][0]
     assert files(lab) == before
 
 
@@ -117,11 +119,13 @@ def test_a_run_that_is_killed_halfway_is_undone_by_the_next(lab):
     change = '{"slurm_apply_settings": {"SchedulerType": "sched/nonesuch"}, "trimtab_allow_restart": true}'
     command = [BIN / "ansible-playbook", "-i", lab.inventory, APPLY, "-e", change]
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen(command, cwd=ROOT, text=True, env={**os.environ, "PYTHONUNBUFFERED": "1"}, **streams) as run:
+    with subprocess.Popen(
+        command, cwd=ROOT, text=True, env={"PATH": os.environ["PATH"], "LC_ALL": "C.UTF-8"}, **streams
+    ) as run:
         next(line for line in run.stdout if "Have the controller take the change" in line)
         run.send_signal(signal.SIGKILL)
     assert all("nonesuch" in text for text in files(lab).values())
-    assert "that change was undone first" in lab.playbook(APPLY)
+    assert "finished or undone first" in lab.playbook(APPLY)
     assert files(lab) == before
     assert hosts_of_job(lab, 2) == ["n1", "n2"]
 

@@ -68,7 +68,9 @@ def test_the_inventory_plugin_reads_the_live_cluster(lab, tmp_path):
     wrapper.write_text('#!/bin/sh\nexec ssh -F /var/lib/trimtab-lab/ssh_config 10.77.1.1 scontrol "$@"\n')
     wrapper.chmod(0o755)
     (tmp_path / "slurm.yml").write_text("plugin: trimtab.hpc.slurm\nsource: live\n")
-    done = ansible("ansible-inventory", "-i", tmp_path / "slurm.yml", "--list", env={"PATH": f"{tmp_path}:/usr/bin:/bin"})
+    done = ansible(
+        "ansible-inventory", "-i", tmp_path / "slurm.yml", "--list", env={"PATH": f"{tmp_path}:/usr/bin:/bin"}
+    )
     inventory = json.loads(done.stdout)
     assert inventory["slurm_head"]["hosts"] == ["head"], done.stderr
     assert inventory["slurm_compute"]["hosts"] == ["n1", "n2"]
@@ -84,7 +86,9 @@ def test_the_probe_leaves_a_busy_node_alone(lab):
 
 def test_a_probe_that_stays_pending_says_why_and_cancels_its_job(lab):
     eventually(lambda: lab.run("head", "sinfo --noheader --format=%T").split() == ["idle"])
-    lab.run("head", "scontrol create reservation ReservationName=soon StartTime=now+40 Duration=5 Users=admin Nodes=ALL")
+    lab.run(
+        "head", "scontrol create reservation ReservationName=soon StartTime=now+40 Duration=5 Users=admin Nodes=ALL"
+    )
     try:
         probe = on_head(lab, "slurm_probe", timeout="5s", user="researcher")
     finally:

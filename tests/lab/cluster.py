@@ -84,7 +84,11 @@ class Lab:
         network.unplug(name)
 
     def reboot(self, name):
-        """Cut the power and boot again. The network namespace is new, so no setting survives by accident."""
+        """The network namespace is new afterwards, so no setting survives by accident."""
+        self.run(name, "systemctl poweroff", check=False)
+        deadline = time.monotonic() + 20
+        while host.populated(host.cgroups() / name) and time.monotonic() < deadline:
+            time.sleep(0.1)
         self.stop(name)
         self._boot([name])
         self.run(name, "systemctl is-system-running --wait", check=False)

@@ -29,7 +29,8 @@ def probe_launch(slurm: Slurm, wish: Placement, max_nodes: int | None, timeout: 
     if not choice.nodes:
         others = "; ".join(f"{names}: {why}" for why, names in choice.unused.items())
         reason = "no node is idle and powered up in an open partition" + (f" ({others})" if others else "")
-        return {"status": "skipped", "reason": reason, "nodes": [], "unused": choice.unused}
+        status = "failed" if choice.all_broken else "skipped"
+        return {"status": status, "reason": reason, "nodes": [], "unused": choice.unused}
     placement = replace(wish, nodes=choice.nodes, partition=choice.partition)
     outcome = run_job(slurm, placement, TASK, max(deadline - time.monotonic(), 1))
     return {**judge(outcome, choice.nodes, timeout), "partition": choice.partition, "unused": choice.unused}

@@ -12,6 +12,7 @@ from ..scontrol_output import node_states
 
 # Flags that say what a node is, and nothing against using it.
 _HARMLESS = {"CLOUD", "DYNAMIC", "DYNAMIC_NORM", "DYNAMIC_FUTURE"}
+_BROKEN = {"DOWN", "UNKNOWN", "NOT_RESPONDING", "INVALID_REG", "INVAL"}
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Choice:
     nodes: list[str]
     # Host lists of the nodes that were passed over, by the reason.
     unused: dict[str, str]
+    # Whether every node is out of order, as against busy, reserved, powered down or drained on purpose.
+    all_broken: bool
 
 
 def choose(
@@ -49,7 +52,9 @@ def choose(
 
     candidates = [partition] if partition else list(partitions)
     best = max(candidates, key=lambda name: (len(usable(name)), partitions[name].get("Default") == "YES"), default=None)
-    return Choice(best, usable(best) if best else [], {why: compress(names) for why, names in unused.items()})
+    all_broken = bool(nodes) and all(node_states(n) & _BROKEN and "CLOUD" not in node_states(n) for n in nodes)
+    passed_over = {why: compress(names) for why, names in unused.items()}
+    return Choice(best, usable(best) if best else [], passed_over, all_broken)
 
 
 def is_registering(node: dict[str, str]) -> bool:

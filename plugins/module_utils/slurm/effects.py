@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 from ..scontrol_output import node_states
 from ..slurmconf.config import Config
@@ -80,7 +81,8 @@ def contradicts(key: str, wanted: object, live: Mapping[str, str]) -> bool:
     if actual is None:
         return False
     if key in _PLUGINS:
-        return wanted.rpartition("/")[2].lower() != actual.rpartition("/")[2].lower()
+        # From 23.11 Slurm takes cons_res for cons_tres.
+        return len({name.rpartition("/")[2].lower().replace("cons_res", "cons_tres") for name in (wanted, actual)}) > 1
     return bool(re.fullmatch(r"[1-9]\d*", wanted)) and actual.isdigit() and wanted != actual
 
 
@@ -91,45 +93,47 @@ def drift(config: Config, live: Mapping[str, str], keys: Iterable[str] | None = 
     return sorted(key for key in asked if contradicts(key, settings.get(key), live))
 
 
-def nodes_differ(config: Config, live_nodes: Iterable[dict[str, str]]) -> bool:
-    """Whether the files and the controller list different nodes, leaving out those that Slurm hides or adds itself."""
-    running = {n["NodeName"] for n in live_nodes if not any(s.startswith("DYNAMIC") for s in node_states(n))}
+def static_nodes(live_nodes: Iterable[dict[str, str]]) -> set[str]:
+    """The controller's nodes, less those that joined by themselves and have no line."""
+    return {node["NodeName"] for node in live_nodes if not any(s.startswith("DYNAMIC") for s in node_states(node))}
+
+
+def nodes_differ(config: Config, running: set[str]) -> bool:
+    """Whether the files and the controller list different nodes, leaving out those that Slurm may hide."""
     visible = {name for name, node in config.nodes.items() if node.get("State", "").upper() not in ("CLOUD", "FUTURE")}
     return not visible <= running <= set(config.nodes)
 
 
-def partitions_set_by_hand(before: Config, after: Config, live: Mapping[str, Mapping[str, str]]) -> list[str]:
-    """What `scontrol` did to partitions that a reconfigure would undo, such as closing one for maintenance."""
-    keep = str(after.settings.get("ReconfigFlags", "")).lower()
-    if "keeppartinfo" in keep:
-        return []
-    found = []
-    for name, partition in live.items():
-        if name not in before.partitions and name not in after.partitions:
-            found.append(f"partition {name} exists only in the controller")
-        elif "keeppartstate" not in keep and name in after.partitions:
-            was, written = (_partition_state(config, name) for config in (before, after))
-            if partition.get("State") not in (was, written):
-                found.append(f"partition {name} is {partition.get('State')} in the controller but {written} on file")
-    return found
+@dataclass(frozen=True)
+class Threat:
+    """The parts of a change that jobs cannot outlive."""
 
+    keys: frozenset[str]
+    nodes: frozenset[str]
+    partitions: frozenset[str] = frozenset()
 
-def _partition_state(config: Config, name: str) -> str | None:
-    return config.partitions[name].settings.get("State", "UP").upper() if name in config.partitions else None
+    @classmethod
+    def of_edit(cls, before: Config, after: Config) -> Threat:
+        return cls(
+            _JOB_LOSING.intersection(changed_keys(before, after)),
+            frozenset(before.nodes.keys() - after.nodes.keys()),
+            frozenset(before.partitions.keys() - after.partitions.keys()),
+        )
 
+    @classmethod
+    def of_loading(cls, config: Config, live: Mapping[str, str], running: set[str]) -> Threat:
+        return cls(_JOB_LOSING.intersection(drift(config, live)), frozenset(running - config.nodes.keys()))
 
-def threatens_jobs(before: Config, after: Config) -> bool:
-    gone = before.nodes.keys() - after.nodes.keys() or before.partitions.keys() - after.partitions.keys()
-    return bool(gone or _JOB_LOSING.intersection(changed_keys(before, after)))
+    def __bool__(self) -> bool:
+        return bool(self.keys or self.nodes or self.partitions)
 
-
-def harm_to_jobs(before: Config, after: Config, jobs: list[Job]) -> str | None:
-    """Why this change would cost a job, or None."""
-    if jobs and (keys := sorted(_JOB_LOSING.intersection(changed_keys(before, after)))):
-        return f"changing {', '.join(keys)} loses the jobs in the queue, and there are {len(jobs)}"
-    for job in jobs:
-        if nodes := [name for name in job.nodes if name in before.nodes and name not in after.nodes]:
-            return f"job {job.id} runs on {nodes[0]}, which this change removes"
-        if names := [name for name in job.partitions if name in before.partitions and name not in after.partitions]:
-            return f"job {job.id} is in partition {names[0]}, which this change removes"
-    return None
+    def to(self, jobs: list[Job]) -> str | None:
+        """Why it would cost one of these jobs, or None."""
+        if jobs and self.keys:
+            return f"changing {', '.join(sorted(self.keys))} loses the jobs in the queue, and there are {len(jobs)}"
+        for job in jobs:
+            if nodes := sorted(self.nodes.intersection(job.nodes)):
+                return f"job {job.id} runs on {nodes[0]}, which would be removed"
+            if names := sorted(self.partitions.intersection(job.partitions)):
+                return f"job {job.id} is in partition {names[0]}, which would be removed"
+        return None

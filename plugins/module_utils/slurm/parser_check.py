@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import tempfile
+from itertools import islice
 
 from ..errors import TrimtabError
 from ..slurmconf.config import Config
@@ -27,4 +28,8 @@ def validate(slurm: Slurm, config: Config) -> None:
 
     said = re.sub(re.escape(candidate.name) + r" line (\d+)", origin, done.stderr.strip())
     said = said.replace(candidate.name, str(config.path))
+    # Some releases name an unknown key without its line.
+    for key in re.findall(r"unrecognized key: (\S+)", said)[:1]:
+        places = (s.where for s in config.statements if any(name.lower() == key.lower() for name, _ in s.pairs))
+        said += "".join(f"\n{key} is at {place}" for place in islice(places, 3))
     raise TrimtabError(f"Slurm {slurm.release} rejects the configuration, so nothing was written:\n{redact(said)}")

@@ -25,6 +25,7 @@ from ..state import STATE_DIR, load_state
 from ..transaction.ledger import digest
 from ..transaction.store import Store
 from . import controller, daemon, effects, parallelcluster
+from .by_hand import set_by_hand
 from .install import CONFIGLESS_CACHE, MARKER, Slurm, find_slurm
 
 PACKAGES = ("munge", "slurm-client", "slurmctld", "slurmd", "slurmdbd", "mariadb-server")
@@ -64,7 +65,8 @@ def survey(conf: Path | None, *, is_controller: bool, live: bool) -> dict[str, A
             config = Config.load(path, slurm.version, unsettled)
             facts["slurm"].update(_copy(config, facts))
         except TrimtabError as error:
-            if is_controller or facts["mode"] == "adopted":  # On our own nodes, mirroring mends a broken copy.
+            # An audit reports a broken copy, and on our own nodes mirroring mends it.
+            if is_controller or (facts["mode"] == "adopted" and not live):
                 raise
             facts["slurm"]["error"] = str(error)
         if is_controller and config:
@@ -163,6 +165,6 @@ def _live(slurm: Slurm, config: Config) -> dict[str, Any]:
             key: {"file": config.settings.get(key), "live": effects.shown(live, key)}
             for key in ([] if loaded else effects.drift(config, live))
         },
-        "nodes_differ": not loaded and effects.nodes_differ(config, controller.live_nodes(slurm)),
-        "set_by_hand": effects.partitions_set_by_hand(config, config, controller.live_partitions(slurm)),
+        "nodes_differ": not loaded and effects.nodes_differ(config, effects.static_nodes(controller.live_nodes(slurm))),
+        "set_by_hand": set_by_hand(config, config, live, controller.live_partitions(slurm)),
     }

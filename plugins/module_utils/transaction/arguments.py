@@ -45,7 +45,9 @@ class ConfModule(AnsibleModule):  # type: ignore[misc]
             except BusyError as error:
                 self.fail_json(msg=str(error), holder=error.holder)
         if result.get("recovered"):
-            self.warn("an earlier run was cut short in the middle of a change; that change was undone first")
+            self.warn(
+                "an earlier run was cut short in the middle of a change; that change was finished or undone first"
+            )
         if not self._diff:
             result.pop("diff", None)
         self.exit_json(**result)
@@ -70,6 +72,7 @@ def request_from(params: Mapping[str, Any], target: Target) -> Request:
         flags=clean_flags(params["flags"] or {}, known),
         files={Path(path): text.encode() for path, text in params.get("files", {}).items()},
         seed=seed.encode() if seed else None,
+        floors=tuple(params.get("floors", ())),
         owner=params.get("owner"),
         revert=tuple(params.get("revert", ())),
     )

@@ -43,7 +43,7 @@ def _open(change: LocalChange, target: Target, params: Mapping[str, Any]) -> dic
     is_controller = params["step"] == "stage"
     if is_controller:
         change.require_lease(params["take_over"])
-    recovered = change.undo_abandoned()
+    recovered = change.settle_abandoned()
     decision = _decide(target, params, False)
     # The controller's open change is also the lease that keeps other runs out, so it has one even when idle.
     opened = is_controller or bool(decision.proposal.writes) or params["action"] != "none"

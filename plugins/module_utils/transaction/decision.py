@@ -8,8 +8,10 @@ from pathlib import Path
 
 from ..errors import TrimtabError
 from ..slurm import controller, daemon, effects
+from ..slurm.by_hand import set_by_hand
 from ..slurm.install import Slurm
 from ..slurmconf.checks import check_change
+from ..slurmconf.config import Config
 from .proposal import Proposal
 
 CONSENT = "set trimtab_allow_restart=true (allow_restart, for the module) to allow it; running jobs survive a restart"
@@ -44,7 +46,7 @@ def within_consent(proposer: Proposer, version: effects.Version, allow_restart: 
 def decide(slurm: Slurm, proposal: Proposal, keys: set[str], *, allow_restart: bool, provisioned: bool) -> Decision:
     managed = daemon.is_active("slurmctld")
     if provisioned and not managed:
-        return Decision(proposal, "restart", _union(proposal.restarts(slurm.version)) | effects.CONTROLLER)
+        return _start(slurm, proposal, allow_restart)
     if not controller.answers(slurm):
         raise TrimtabError("slurmctld does not answer, so a change could not be confirmed; nothing was written")
     live = controller.live_config(slurm)
@@ -56,35 +58,58 @@ def decide(slurm: Slurm, proposal: Proposal, keys: set[str], *, allow_restart: b
     if not (proposal.writes or drift or (stale and provisioned)):
         return Decision(proposal)
 
-    before, after = proposal.before, proposal.after
-    if effects.threatens_jobs(before, after) and (harm := effects.harm_to_jobs(before, after, controller.jobs(slurm))):
-        raise TrimtabError(f"{harm}. Drain first; nothing was written")
-    causes = {**(_unapplied(slurm, proposal, live) if stale else {}), **proposal.restarts(slurm.version)}
-    blockers = [
-        f"{fact}, and applying a change would reset that: put it in slurm.conf, or set ReconfigFlags=KeepPartInfo"
-        for fact in effects.partitions_set_by_hand(before, after, controller.live_partitions(slurm))
+    _protect_jobs(slurm, proposal)
+    causes, blockers = _unloaded(slurm, proposal.after, live) if stale else ({}, [])
+    causes.update(proposal.restarts(slurm.version))
+    partitions = controller.live_partitions(slurm)
+    way = "put it in the configuration first" + ("" if causes else ", or keep it through ReconfigFlags")
+    blockers += [
+        f"{fact}, and applying a change would reset that: {way}"
+        for fact in set_by_hand(proposal.before, proposal.after, live, partitions, restart=bool(causes))
     ]
     if not (allow_restart and managed):
         way = CONSENT if managed else "systemd does not run slurmctld on this host, so restart it yourself"
         blockers += [f"{cause} needs a restart of {_names(daemons)}: {way}" for cause, daemons in causes.items()]
     if blockers:
-        return Decision(replace(proposal, after=before, writes={}), drift=drift, blockers=blockers)
+        return _blocked(proposal, blockers, drift)
     return Decision(proposal, "restart" if causes else "reconfigure", _union(causes), drift)
 
 
-def _unapplied(slurm: Slurm, proposal: Proposal, live: Mapping[str, str]) -> dict[str, frozenset[str]]:
-    """Someone's edits that the controller has not loaded. Ours would load them too, so they must be sound."""
-    config = proposal.after
+def _start(slurm: Slurm, proposal: Proposal, allow_restart: bool) -> Decision:
+    """A controller of ours that is not running: it is new, or it has stopped and jobs may have gone on without it."""
+    if proposal.after.path.exists():
+        if not allow_restart:
+            return _blocked(proposal, [f"slurmctld is stopped: {CONSENT}"], [])
+        if effects.Threat.of_edit(proposal.before, proposal.after) and not controller.answers(slurm):
+            raise TrimtabError("this change could lose jobs, and slurmctld cannot be asked for them; start it first")
+        _protect_jobs(slurm, proposal)
+    return Decision(proposal, "restart", _union(proposal.restarts(slurm.version)) | effects.CONTROLLER)
+
+
+def _protect_jobs(slurm: Slurm, proposal: Proposal) -> None:
+    threat = effects.Threat.of_edit(proposal.before, proposal.after)
+    if threat and (harm := threat.to(controller.jobs(slurm))):
+        raise TrimtabError(f"{harm}. Drain first; nothing was written")
+
+
+def _unloaded(slurm: Slurm, config: Config, live: Mapping[str, str]) -> tuple[dict[str, frozenset[str]], list[str]]:
+    """The restarts and blockers in someone's edits that the controller has not loaded. Ours would load them too."""
     check_change(None, config, check_hooks=False)
-    causes = {
-        f"{key}, changed on file but not in force,": effects.restarts_for(
-            key, effects.shown(live, key), config.settings.get(key), slurm.version
-        )
+    running = effects.static_nodes(controller.live_nodes(slurm))
+    needs = {
+        key: effects.restarts_for(key, effects.shown(live, key), config.settings.get(key), slurm.version)
         for key in effects.drift(config, live)
     }
-    if slurm.version < effects.RECONFIGURE_REEXECUTES and effects.nodes_differ(config, controller.live_nodes(slurm)):
-        causes["the list of nodes, changed on file but not in force,"] = effects.BOTH
-    return {cause: daemons for cause, daemons in causes.items() if daemons}
+    if slurm.version < effects.RECONFIGURE_REEXECUTES and effects.nodes_differ(config, running):
+        needs["the list of nodes"] = effects.BOTH
+    threat = effects.Threat.of_loading(config, live, running)
+    harm = threat.to(controller.jobs(slurm)) if threat else None
+    causes = {f"{cause}, changed on file but not in force,": daemons for cause, daemons in needs.items() if daemons}
+    return causes, [f"the files hold an edit that is not in force yet, and {harm}"] if harm else []
+
+
+def _blocked(proposal: Proposal, blockers: list[str], drift: list[str]) -> Decision:
+    return Decision(replace(proposal, after=proposal.before, writes={}), drift=drift, blockers=blockers)
 
 
 def _union(causes: Mapping[str, frozenset[str]]) -> frozenset[str]:

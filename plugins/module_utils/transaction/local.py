@@ -38,20 +38,36 @@ class LocalChange:
             if idle < LEASE_SECONDS:
                 raise BusyError(self.open.run, idle)
 
-    def undo_abandoned(self) -> bool:
-        """Undo what an earlier run left open, and say whether that came to anything."""
+    def settle_abandoned(self) -> bool:
+        """Finish or undo what an earlier run left open, and say whether that came to anything.
+
+        A change that the controller has loaded is finished, since jobs may have come to depend on it.
+        """
         if not self.open:
             return False
         began = bool(self.open.writes or self.open.reloaded or self.open.restarted)
         self.open.run = self.run
-        self.restore()
-        self.recover()
+        if began and self._in_force(self.open):
+            # A daemon that fails here must not keep the change open: the next change may be its cure.
+            with suppress(TrimtabError):
+                self.follow(set(self.open.owed) - set(self.open.restarted), reconfigured=True)
+            self.commit()
+        else:
+            self.restore()
+            self.recover()
         return began
 
-    def begin(self, proposal: Proposal, running: Iterable[str]) -> Path | None:
+    def _in_force(self, change: Change) -> bool:
+        untold = CONTROLLER in change.running and CONTROLLER not in (*change.reloaded, *change.restarted)
+        if untold or not (self.slurm and change.running and controller.answers(self.slurm)):
+            return False
+        written = len(change.undoable()) == len(change.writes)
+        return written and controller.has_loaded_files(controller.live_config(self.slurm))
+
+    def begin(self, proposal: Proposal, running: Iterable[str], owed: Iterable[str] = ()) -> Path | None:
         """Write the files, and return where their earlier content is."""
         backup = self.store.back_up(proposal.writes)
-        self.open = Change(self.run, proposal.writes, proposal.ledger, list(running))
+        self.open = Change(self.run, proposal.writes, proposal.ledger, list(running), sorted(owed))
         self._save()
         for path, write in proposal.writes.items():
             if read_if_present(path) != write.before:

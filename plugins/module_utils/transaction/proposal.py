@@ -11,7 +11,7 @@ from ..files import read_if_present
 from ..slurm import effects, parallelcluster
 from ..slurmconf.config import Config
 from ..slurmconf.edit import ProtectedError, edit, split_flags
-from ..slurmconf.keys import redact
+from ..slurmconf.keys import redact, same_value
 from .ledger import PROVISIONING, Ledger, claims_after, originals_after, slots
 from .request import Request
 
@@ -100,7 +100,7 @@ def _edited(before: Config, request: Request, ledger: Ledger, held: Collection[s
     if released and (originals := ledger.untouched_originals(before)):
         # Nothing of ours is left. Undoing key by key gives the right values; the saved files also give the bytes.
         restored = _with(after, originals)
-        after = restored if _meaning(restored) == _meaning(after) else after
+        after = restored if _alike(restored, after) else after
     return after, Ledger(claims)
 
 
@@ -112,6 +112,12 @@ def _with(config: Config, files: Mapping[Path, bytes]) -> Config:
     return Config.load(config.path, config.version, {**config.files, **files}) if files else config
 
 
-def _meaning(config: Config) -> object:
-    values = {key: sorted(split_flags(v)) if isinstance(v, str) else v for key, v in config.settings.items()}
-    return values, config.nodes, config.partitions
+def _alike(one: Config, other: Config) -> bool:
+    """Whether two configurations mean the same, whatever the spelling of numbers and the order of lists."""
+
+    def same(key: str) -> bool:
+        left, right = str(one.settings.get(key)), str(other.settings.get(key))
+        return same_value(key, left, right) or sorted(split_flags(left)) == sorted(split_flags(right))
+
+    records = one.nodes == other.nodes and one.partitions == other.partitions
+    return records and all(map(same, effects.changed_keys(one, other)))

@@ -16,6 +16,8 @@ Value = Union[str, list[str], None]
 class Request:
     settings: Mapping[str, Value] = field(default_factory=dict)
     flags: Mapping[str, FlagChange] = field(default_factory=dict)
+    # Settings that were planned from an earlier reading, and must not lower what is on file by now.
+    floors: tuple[str, ...] = ()
     # Whole files that the caller owns, and what slurm.conf starts as if there is none.
     files: Mapping[Path, bytes] = field(default_factory=dict)
     seed: bytes | None = None

@@ -27,7 +27,7 @@ def change_here(
     with target.store.locked():
         change = LocalChange(target.slurm, target.path, target.store, identify(os.getpid()))
         change.require_lease(take_over)
-        recovered = change.undo_abandoned()
+        recovered = change.settle_abandoned()
         decision = decide()
         result = describe(decision, recovered)
         if not decision.proposal.writes and decision.action == "none":

@@ -15,6 +15,7 @@ from ..slurm import daemon, parser_check
 from ..slurm.install import Slurm
 from ..slurmconf.checks import check_change
 from ..slurmconf.config import Config
+from ..slurmconf.keys import parse_int
 from .decision import Decision, decide, within_consent
 from .local import CONTROLLER, LocalChange
 from .proposal import Proposal, Write, propose
@@ -80,7 +81,7 @@ def decide_for_controller(target: Target, request: Request, *, check_mode: bool)
         return replace(decide_for_file(replace(target, slurm=None), request), action="restart")
     if not target.slurm:
         raise TrimtabError("Slurm is not installed on this host, so there is no controller to apply a change to")
-    proposal = target.propose_within_consent(request, {})
+    proposal = target.propose_within_consent(request, _raised_since(target, request))
     if proposal.writes:
         target.check(proposal, hooks=not check_mode or request.owner is None)
     keys = request.keys - set(proposal.held)
@@ -88,6 +89,15 @@ def decide_for_controller(target: Target, request: Request, *, check_mode: bool)
     if decision.action != "none" and not proposal.writes:
         target.check(proposal, hooks=False)
     return decision
+
+
+def _raised_since(target: Target, request: Request) -> dict[str, str]:
+    on_file = target.load(target.store.settled()[1]).settings if request.floors else {}
+    return {
+        key: f"{key} was raised to {on_file[key]} during this run, and is kept; run again to plan from it"
+        for key in request.floors
+        if key in on_file and parse_int(str(on_file[key])) > parse_int(str(request.settings[key]))
+    }
 
 
 def decide_for_copy(target: Target, request: Request, withheld: Collection[str], *, check_mode: bool) -> Decision:
@@ -127,7 +137,9 @@ def begin(change: LocalChange, decision: Decision, *, is_controller: bool) -> Pa
         # A restart is only decided for a controller that systemd runs, or for one that is not up yet.
         was_up = "slurmctld" in running or decision.action != "restart"
         running = [unit for unit in running if unit != "slurmctld"] + ([CONTROLLER] if was_up else [])
-    return change.begin(decision.proposal, running)
+    # A blocked change writes nothing, so its commit must leave the ledger as it is.
+    proposal = replace(decision.proposal, ledger=change.ledger) if decision.blockers else decision.proposal
+    return change.begin(proposal, running, decision.restart)
 
 
 def describe(decision: Decision, recovered: bool = False) -> dict[str, Any]:

@@ -35,8 +35,9 @@ class Change:
     run: str
     writes: Mapping[Path, Write]
     ledger: Ledger
-    # The daemons that ran when it began, and those it has since reloaded or restarted.
+    # The daemons that ran when it began, those it must restart, and those it has reloaded or restarted.
     running: list[str]
+    owed: list[str]
     reloaded: list[str] = field(default_factory=list)
     restarted: list[str] = field(default_factory=list)
     touched: float = 0

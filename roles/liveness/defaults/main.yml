@@ -6,7 +6,7 @@ liveness_port: 9742
 liveness_interval: 2s
 liveness_dead_after: 15s
 liveness_stall: 2m
-liveness_load_size: 100G
+liveness_load_size: "{{ slurm_tuning_largest_shard | default('100G') }}"
 liveness_load_rate: 100M
 liveness_max_window: 1h
 liveness_mass_silence: 30%

@@ -47,7 +47,7 @@ argument_specs:
       liveness_load_size:
         description: What is taken to be left of a load whose size nobody gave. Set it to your largest shard.
         type: str
-        default: 100G
+        default: "{{ slurm_tuning_largest_shard | default('100G') }}"
       liveness_load_rate:
         description: The bytes a second at which a silent node is taken to go on loading.
         type: str

@@ -9,5 +9,6 @@ slurm_partitions:
 slurm_cgroups: true
 slurm_cgroup_settings: {}
 slurm_node_settings: {}
+slurm_accept_hardware: false
 slurm_address: ""
 slurm_database_host: ""

@@ -51,6 +51,10 @@ argument_specs:
         description: For a host or a group, keys of its node line, such as Features or Weight. They replace what is found.
         type: dict
         default: {}
+      slurm_accept_hardware:
+        description: Lower a node's line if it has fewer CPUs or GPUs, or less memory, than before. Else that is a fault.
+        type: bool
+        default: false
       slurm_address:
         description: For a host, the address at which Slurm reaches it. By default, one of its own.
         type: str

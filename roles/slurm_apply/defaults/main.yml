@@ -1,6 +1,7 @@
 ---
 slurm_apply_settings: {}
 slurm_apply_flags: {}
+slurm_apply_floors: []
 slurm_apply_owner: null
 slurm_apply_revert: []
 slurm_apply_files: {}

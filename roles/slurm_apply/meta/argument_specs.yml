@@ -18,6 +18,11 @@ argument_specs:
         description: Items to C(add) to or C(remove) from comma lists, by key.
         type: dict
         default: {}
+      slurm_apply_floors:
+        description: Keys of C(slurm_apply_settings) that are left alone if the file has a higher number.
+        type: list
+        elements: str
+        default: []
       slurm_apply_owner:
         description: A name for this set of changes. What it set earlier and no longer names is put back.
         type: raw

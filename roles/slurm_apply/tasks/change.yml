@@ -5,6 +5,7 @@
     path: "{{ __slurm_apply_head_path }}"
     settings: "{{ slurm_apply_settings }}"
     flags: "{{ slurm_apply_flags }}"
+    floors: "{{ slurm_apply_floors }}"
     owner: "{{ slurm_apply_owner or omit }}"
     revert: "{{ slurm_apply_revert }}"
     files: "{{ slurm_apply_files }}"
@@ -91,24 +92,3 @@
     msg: "{{ __slurm_apply_failures[:5] | join('\n') }}"
   run_once: true
   when: __slurm_apply_failures | length > 0
-
-- name: Commit this host's copy
-  trimtab.hpc.slurm_transaction:
-    step: commit
-    path: "{{ __slurm_apply_own_path }}"
-  when: __slurm_apply_copy.opened | default(false)
-
-- name: Commit on the controller, which lets the next run in
-  trimtab.hpc.slurm_transaction:
-    step: commit
-    path: "{{ __slurm_apply_head_path }}"
-  run_once: true
-  delegate_to: "{{ slurm_apply_controller }}"
-  when: not ansible_check_mode
-
-- name: Note what is pending
-  ansible.builtin.set_fact:
-    slurm_apply_pending: "{{ slurm_apply_pending | default([]) + __pending }}"
-  vars:
-    __pending: "{{ __slurm_apply_stage.pending + __slurm_apply_copy.pending | default([]) }}"
-  when: __pending | length > 0

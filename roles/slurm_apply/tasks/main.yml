@@ -18,3 +18,6 @@
   rescue:
     - name: Undo the change
       ansible.builtin.include_tasks: undo.yml
+
+- name: Close the change
+  ansible.builtin.import_tasks: commit.yml

@@ -17,6 +17,9 @@
     slurm_apply_controller: "{{ slurm_tuning_controller }}"
     slurm_apply_owner: tuning
     slurm_apply_settings: "{{ slurm_tuning_plan.settings | combine(__slurm_tuning_other_settings) }}"
+    slurm_apply_floors: >-
+      {{ slurm_tuning_plan.details | rejectattr('source', '==', 'inventory') | map(attribute='name')
+         | select('in', slurm_tuning_plan.settings) }}
     slurm_apply_flags: "{{ slurm_tuning_plan.flags | combine(__slurm_tuning_other_flags) }}"
     slurm_apply_allow_restart: "{{ slurm_tuning_allow_restart }}"
   # In check mode, a bare host has no slurm.conf to edit yet.

@@ -23,13 +23,12 @@
         name: slurmdbd
         enabled: true
         state: "{{ 'restarted' if __slurmdbd_conf is changed else 'started' }}"
-      register: __slurmdbd_service
 
     - name: Wait until slurmdbd listens, which it does once it has its database
       ansible.builtin.wait_for:
         port: "{{ __slurmdbd_given.dbdport | default(6819) }}"
         timeout: 60
-      when: __slurmdbd_service is changed and not ansible_check_mode
+      when: not ansible_check_mode
   rescue:
     - name: Read slurmdbd's log
       ansible.builtin.command:

@@ -1,0 +1,144 @@
+import json
+
+import pytest
+
+from ansible_collections.trimtab.hpc.plugins.filter.preflight_problems import preflight_problems
+from ansible_collections.trimtab.hpc.plugins.filter.slurm_lines import slurm_lines
+from ansible_collections.trimtab.hpc.plugins.filter.slurm_site import slurm_site
+
+GROUPS = {"all": ["head", "a", "b"], "slurm_head": ["head"], "slurm_compute": ["a", "b"]}
+HALF = {"CPUs": 48, "RealMemory": 50_000}
+SITE = {
+    "name": "Lab",
+    "controllers": ["head"],
+    "compute": ["a", "b"],
+    "database": "",
+    "settings": {},
+    "flags": {},
+    "partitions": [{"PartitionName": "main", "Nodes": "ALL"}],
+    "cgroups": True,
+    "cgroup_settings": {},
+}
+
+
+def gpus(count, usable=True):
+    model = {"vendor": "nvidia", "model": "NVIDIA A100-SXM4-80GB", "usable": usable}
+    return [{**model, "device": f"/dev/nvidia{minor}"} for minor in range(count)]
+
+
+def host(name, variables=None, **facts):
+    hardware = {"CPUs": 96, "Boards": 1, "SocketsPerBoard": 2, "CoresPerSocket": 24, "ThreadsPerCore": 2}
+    usual = {
+        "hostname": name,
+        "addresses": [f"192.0.2.{len(name)}", "198.51.100.7"],
+        "hardware": {**hardware, "RealMemory": 100_000},
+        "gpus": [],
+        "os": {"id": "debian", "version": "12"},
+        "systemd": True,
+        "cgroup_v2": True,
+        "mode": "bare",
+        "slurm": {"release": None, "conf": None},
+    }
+    return {"ansible_facts": {"trimtab": {**usual, **facts}}, **(variables or {})}
+
+
+def hosts(**special):
+    return {**{name: host(name) for name in GROUPS["all"]}, **special}
+
+
+def lines(result, name):
+    return result["files"][f"/etc/slurm/{name}"].splitlines()[1:]
+
+
+def after(result):
+    """The head as the next run finds it."""
+    return host("head", known_nodes=json.loads(result["files"]["/var/lib/trimtab/nodes.json"])["hosts"])
+
+
+def test_a_node_line_comes_from_the_hardware_with_gpus_as_gres_and_cgroups_on():
+    variables = {"ansible_host": "198.51.100.7", "slurm_node_settings": {"features": ["ib", "big"]}}
+    result = slurm_site(SITE, hosts(a=host("a", variables, gpus=gpus(8))))
+    assert lines(result, "trimtab-nodes.conf")[0] == (
+        "NodeName=a NodeAddr=198.51.100.7 CPUs=96 Boards=1 SocketsPerBoard=2 CoresPerSocket=24 ThreadsPerCore=2"
+        " RealMemory=95000 Gres=gpu:a100_sxm4_80gb:8 Features=ib,big"
+    )
+    assert lines(result, "gres.conf") == ["NodeName=a Name=gpu Type=a100_sxm4_80gb File=/dev/nvidia[0-7]"]
+    assert result["settings"]["ProctrackType"] == "proctrack/cgroup"
+    assert "ConstrainDevices=yes" in lines(result, "cgroup.conf")
+
+
+@pytest.mark.parametrize(
+    "now",
+    [{}, host("a", gpus=gpus(7)), host("a", gpus=gpus(8, usable=False)), host("a", gpus=gpus(8), hardware=HALF)],
+    ids=["not reached", "a GPU fell off the bus", "no driver", "a socket is missing"],
+)
+def test_a_node_never_shrinks_by_itself(now):
+    first = slurm_site(SITE, hosts(a=host("a", gpus=gpus(8))))
+    assert slurm_site(SITE, hosts(head=after(first), a=now))["files"] == first["files"]
+
+
+def test_a_few_megabytes_less_after_a_kernel_update_change_nothing():
+    first = slurm_site(SITE, hosts())
+    rebooted = host("a")
+    rebooted["ansible_facts"]["trimtab"]["hardware"]["RealMemory"] -= 12
+    assert slurm_site(SITE, hosts(head=after(first), a=rebooted))["files"] == first["files"]
+
+
+def test_fewer_gpus_can_be_accepted_and_the_inventory_can_name_their_type():
+    first = slurm_site(SITE, hosts(a=host("a", gpus=gpus(8))))
+    fewer = host("a", {"slurm_node_settings": {"Gres": "gpu:a100:4"}, "slurm_accept_hardware": "true"}, gpus=gpus(4))
+    result = slurm_site(SITE, hosts(head=after(first), a=fewer))
+    assert lines(result, "gres.conf") == ["NodeName=a Name=gpu Type=a100 File=/dev/nvidia[0-3]"]
+
+
+def test_provisioning_leaves_the_planned_keys_and_the_hooks_to_their_writers():
+    given = {"messagetimeout": 5, "PrologSlurmctld": "/hook", "defmempernode": 10, "returntoservice": 2}
+    settings = slurm_site({**SITE, "settings": given}, hosts())["settings"]
+    assert (settings["ReturnToService"], settings["DefMemPerNode"]) == ("2", "10")
+    assert not {"MessageTimeout", "PrologSlurmctld", "DefMemPerCPU"} & settings.keys()
+
+
+@pytest.mark.parametrize(
+    ("site", "cause"),
+    [
+        ({"partitions": [{"PartitionName": "p", "Nodes": "a,z"}]}, "has the node z"),
+        ({"partitions": [{"PartitionName": "p", "MaxTme": 1}]}, "did you mean MaxTime"),
+        ({"partitions": [{"PartitionName": "p\nSlurmUser=root"}]}, "line break"),
+        ({"controllers": ["head", "a"]}, "StateSaveLocation"),
+        ({"settings": {"PrologFlags": "NoHold,Contain"}}, "NoHold and Contain"),
+        ({"name": "my cluster"}, "slurm_cluster_name"),
+    ],
+)
+def test_a_contradiction_is_named(site, cause):
+    assert cause in slurm_site({**SITE, **site}, hosts())["problem"]
+
+
+def test_a_password_is_escaped_for_slurms_parser():
+    assert slurm_lines({"StoragePass": "x", "A": 1}, {"storagepass": "a#b", "a": None}) == "storagepass=a\\#b\n"
+
+
+@pytest.mark.parametrize(
+    ("groups", "special", "cause"),
+    [
+        ({"all": []}, {}, "has no hosts"),
+        ({**GROUPS, "slurm_head": [], "slurm_heads": ["head"]}, {}, "is slurm_heads meant"),
+        ({**GROUPS, "slurm_compute": []}, {}, "slurm_compute has no host"),
+        ({**GROUPS, "slurm_db": ["a", "b"]}, {}, "slurm_db takes one host"),
+        (GROUPS, {"b": host("a")}, "a and b are both called a"),
+        (GROUPS, {"b": host("b", {"slurm_settings": {"KillWait": 1}})}, "slurm_settings differs between head and b"),
+        (GROUPS, {"b": host("b", os={"id": "rocky", "version": "9.4"})}, "b runs rocky 9.4"),
+        (GROUPS, {"b": host("b", os={"id": "ubuntu", "version": "22.04"})}, "cgroup v2"),
+        (GROUPS, {"b": host("b", mode="adopted")}, "b already has a Slurm that is not ours"),
+        (GROUPS, {"b": host("b", systemd=False)}, "b does not run systemd"),
+        (GROUPS, {"head": {}}, "head could not be reached"),
+    ],
+)
+def test_a_run_that_must_not_start(groups, special, cause):
+    assert cause in "\n".join(preflight_problems(groups, hosts(**special), surveyed=True))
+
+
+def test_an_adopted_cluster_needs_only_its_head_on_any_distribution():
+    head = host(
+        "head", mode="adopted", os={"id": "amzn", "version": "2023"}, slurm={"conf": "/opt/slurm/etc/slurm.conf"}
+    )
+    assert preflight_problems({"all": ["head"], "slurm_head": ["head"]}, {"head": head}, surveyed=True) == []

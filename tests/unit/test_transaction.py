@@ -1,0 +1,169 @@
+"""Changes to real files, with no daemon. The molecule scenarios cover the daemons."""
+
+import os
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
+from ansible_collections.trimtab.hpc.plugins.module_utils.slurmconf.flags import FlagChange
+from ansible_collections.trimtab.hpc.plugins.module_utils.transaction.decision import within_consent
+from ansible_collections.trimtab.hpc.plugins.module_utils.transaction.lease import BusyError, identify
+from ansible_collections.trimtab.hpc.plugins.module_utils.transaction.local import LocalChange
+from ansible_collections.trimtab.hpc.plugins.module_utils.transaction.request import Request
+from ansible_collections.trimtab.hpc.plugins.module_utils.transaction.single import change_here
+from ansible_collections.trimtab.hpc.plugins.module_utils.transaction.steps import Target
+from ansible_collections.trimtab.hpc.plugins.module_utils.transaction.store import Store
+
+MAIN = b"ClusterName=a\nSlurmctldHost=h\nKillWait=9\nInclude more.conf\nSchedulerParameters=defer,max_rpc_cnt=8 # ours"
+MORE = b"killwait = 10\r\nMessageTimeout=010  # octal\r\n"
+TUNING = Request(
+    {"MessageTimeout": "30", "TCPTimeout": "5"}, {"SchedulerParameters": FlagChange(("x=1",))}, owner="tuning"
+)
+REVERT = Request(revert=("tuning",))
+
+
+@pytest.fixture
+def target(tmp_path):
+    (tmp_path / "slurm.conf").write_bytes(MAIN)
+    (tmp_path / "more.conf").write_bytes(MORE)
+    return Target(None, tmp_path / "slurm.conf", Store(tmp_path / "slurm.conf", tmp_path / "state"))
+
+
+def change(target, request, check_mode=False, take_over=()):
+    return change_here(target, request, apply=False, check_mode=check_mode, take_over=take_over)
+
+
+def files(target):
+    return tuple(target.load().files.values())
+
+
+def leave_open(target, run):
+    LocalChange(None, target.path, target.store, run).begin(target.propose(TUNING, {}), ())
+
+
+VALUES = st.dictionaries(
+    st.sampled_from(["KillWait", "MessageTimeout", "TreeWidth"]), st.sampled_from([None, "7", "8"])
+)
+ITEMS = st.sampled_from(
+    [FlagChange(("max_rpc_cnt=1",)), FlagChange(("y",), ("defer",)), FlagChange((), ("defer", "max_rpc_cnt"))]
+)
+
+
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.tuples(VALUES, ITEMS), min_size=1, max_size=3))
+def test_any_series_of_changes_settles_at_once_and_reverts_to_the_same_bytes(target, series):
+    for values, items in series:
+        request = Request(values, {"SchedulerParameters": items}, owner="tuning")
+        change(target, request)
+        assert not change(target, request)["changed"]
+    change(target, REVERT)
+    assert files(target) == (MAIN, MORE)
+
+
+def test_revert_keeps_what_the_admin_did_since(target):
+    change(target, TUNING)
+    edited = target.path.read_bytes().replace(b"TCPTimeout=5", b"TCPTimeout=6").replace(b"defer,", b"defer,theirs,")
+    target.path.write_bytes(b"# A note.\n" + edited)
+    change(target, REVERT)
+    assert files(target) == (b"# A note.\n" + MAIN.replace(b"defer,", b"defer,theirs,") + b"\nTCPTimeout=6", MORE)
+
+
+def test_an_edit_between_two_of_ours_is_kept_too(target):
+    change(target, TUNING)
+    target.path.write_bytes(b"# A note.\n" + target.path.read_bytes())
+    change(target, replace(TUNING, settings={"MessageTimeout": "30", "TCPTimeout": "7"}))
+    change(target, REVERT)
+    assert target.path.read_bytes().rstrip() == b"# A note.\n" + MAIN
+
+
+def test_a_key_that_an_owner_drops_is_put_back(target):
+    change(target, TUNING)
+    change(target, replace(TUNING, settings={"TCPTimeout": "5"}))
+    assert files(target)[1] == MORE
+
+
+def test_check_mode_writes_nothing_at_all(target):
+    assert len(change(target, TUNING, check_mode=True)["diff"]) == 2
+    assert sorted(os.listdir(target.path.parent)) == ["more.conf", "slurm.conf"]  # noqa: PTH208
+
+
+def test_owner_mode_and_symlink_stay_and_the_backup_has_the_old_bytes(target):
+    link = target.path.with_name("more.conf")
+    real = link.rename(link.with_name("real"))
+    link.symlink_to("real")
+    real.chmod(0o640)
+    os.chown(real, 12, 34)
+    backup = Path(change(target, TUNING)["backup"])
+    assert link.is_symlink()
+    assert (real.stat().st_uid, real.stat().st_gid, real.stat().st_mode & 0o777) == (12, 34, 0o640)
+    assert (backup / real.relative_to("/")).read_bytes() == MORE
+
+
+def test_a_live_run_keeps_others_out_until_it_dies(target):
+    with subprocess.Popen(["sleep", "60"]) as other:
+        leave_open(target, identify(other.pid))
+        with pytest.raises(BusyError):
+            change(target, Request())
+        other.kill()
+    assert change(target, Request())["recovered"]
+    assert files(target) == (MAIN, MORE)
+
+
+def test_a_run_on_another_machine_is_taken_over_only_by_name(target):
+    leave_open(target, "elsewhere:1:2")
+    with pytest.raises(BusyError, match="slurm_apply_take_over=elsewhere:1:2"):
+        change(target, Request())
+    change(target, Request(), take_over=["elsewhere:1:2"])
+    assert files(target) == (MAIN, MORE)
+
+
+def test_a_file_that_the_admin_mended_after_a_kill_is_left_to_them(target):
+    leave_open(target, "elsewhere:1:2")
+    mended = target.path.read_bytes() + b"\n# Mended.\n"
+    target.path.write_bytes(mended)
+    change(target, Request(), take_over=["elsewhere:1:2"])
+    assert files(target) == (mended, MORE)
+    change(target, REVERT)
+    assert files(target) == (MAIN + b"\n# Mended.\n", MORE)
+
+
+def test_state_in_format_1_opens_whole(target):
+    """The file is as the first release wrote it, with a committed change and an open one."""
+    stored = (Path(__file__).parent / "formats" / "slurm-conf-state-1.json").read_text()
+    target.store.folder.mkdir(parents=True)
+    target.store.file.write_text(stored.replace("/FOLDER", str(target.path.parent)))
+    _, left_open = target.store.load()
+    for path, write in left_open.writes.items():
+        path.write_bytes(write.after)
+    change(target, REVERT, take_over=[left_open.run])
+    assert files(target) == (MAIN, MORE)
+
+
+def test_state_from_a_later_release_is_refused(target):
+    change(target, TUNING)
+    target.store.file.write_text(target.store.file.read_text().replace('"version": 1', '"version": 9'))
+    with pytest.raises(TrimtabError, match="format version 9"):
+        change(target, REVERT)
+
+
+@pytest.mark.parametrize(("version", "held"), [((22, 5), ["MaxJobCount", "PrologSlurmctld"]), ((24, 11), [])])
+def test_without_consent_a_key_that_needs_a_restart_is_not_written(target, version, held):
+    request = Request({"MessageTimeout": "30", "MaxJobCount": "9", "PrologSlurmctld": "/bin/true"})
+    proposal = within_consent(lambda keys: target.propose(request, keys), version, allow_restart=False)
+    assert sorted(proposal.held) == held
+    assert request.keys - proposal.after.settings.keys() == set(held)
+
+
+def test_a_key_in_a_file_of_parallelclusters_is_pending_for_a_playbook_and_refused_ad_hoc(target):
+    generated = target.path.with_name("more.conf").rename(target.path.with_name("slurm_parallelcluster.conf"))
+    target.path.write_bytes(MAIN.replace(b"more.conf", generated.name.encode()))
+    with pytest.raises(TrimtabError, match="ParallelCluster regenerates"):
+        change(target, replace(TUNING, owner=None))
+    assert "MessageTimeout is set in" in change(target, TUNING)["pending"][0]
+    assert generated.read_bytes() == MORE
+    assert target.load().settings["TCPTimeout"] == "5"
