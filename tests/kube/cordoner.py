@@ -10,25 +10,10 @@ from http.client import HTTPConnection
 from prometheus_client.parser import text_string_to_metric_families
 
 from ansible_collections.trimtab.hpc.plugins.plugin_utils.agent_archive import build_archive
-from tests.support import ROOT, ansible, module
+from tests.roles import evaluate
+from tests.support import module
 
 from .processes import Process, free_port, until
-
-ROLE = ROOT / "roles" / "cordoner"
-
-
-def evaluate(expression, **variables):
-    """An expression's value among the role's variables and templates. No task of the role runs."""
-    files = [f"-e@{ROLE}/defaults/main.yml", f"-e@{ROLE}/vars/main.yml", "-e", json.dumps(variables)]
-    recorder = {
-        "ANSIBLE_CALLBACK_PLUGINS": str(ROOT / "tests" / "callback"),
-        "ANSIBLE_STDOUT_CALLBACK": "one_result",
-        "ANSIBLE_LOAD_CALLBACK_PLUGINS": "1",
-    }
-    call = ["-m", "debug", "-a", json.dumps({"msg": "{{ " + expression + " }}"})]
-    done = ansible("ansible", "localhost", "--playbook-dir", ROLE, *files, *call, env=recorder)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return json.loads(done.stdout)["msg"]
 
 
 class Installation:
@@ -37,7 +22,7 @@ class Installation:
         self.kubeconfig = cluster.folder / "cordoner.kubeconfig"
         self.command = cluster.folder / "trimtab"
         self.command.write_bytes(build_archive(sys.executable))
-        self.objects = evaluate("__cordoner_access")
+        self.objects = evaluate("cordoner", "__cordoner_access")
         self.services = []
         granted = self.access()
         assert not granted["failed"], granted

@@ -13,11 +13,11 @@ from lightkube.resources.rbac_authorization_v1 import ClusterRole
 from lightkube.types import PatchType
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.cordoner_settings import Settings, parse_settings
-from tests.kube.cordoner import evaluate
 from tests.kube.processes import until
 from tests.kube.programs import BIN
 from tests.kube.relay import Relay
 from tests.kube.workloads import cordoned, paper_node, paper_rejection
+from tests.roles import evaluate
 from trimtab_agent.cordoner.health import Health
 from trimtab_agent.cordoner.sources import Follower, sources
 
@@ -138,6 +138,7 @@ def test_the_api_server_accepts_the_manifests(cluster, mode, kind):
     selector = "pool in (a, b),!spot"
     options = {"cordoner_image": "trimtab-cordoner:1", "cordoner_namespace": "kube-node-lease"}
     texts = evaluate(
+        "cordoner",
         "query('template', 'access.yml.j2', 'workload.yml.j2')",
         cordoner_mode=mode,
         cordoner_node_selector=selector,
