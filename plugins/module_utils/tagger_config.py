@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from .errors import TrimtabError
-from .units import parse_duration
+from .service_settings import METRICS_PARSERS, Parser, choice, duration, matching, parse_document, require_known, text
 
 CONFIG_VERSION = 1
 MAX_TAGS = 50
@@ -22,7 +21,6 @@ DEFAULT_KEYS = {
 # AWS, ParallelCluster, Kubernetes and people find their instances by these.
 _RESERVED = re.compile(r"(name|queuename|(aws|parallelcluster|eks|sagemaker):.*|(kubernetes|k8s)\.io/.*)", re.I)
 _KEY = re.compile(r"[\w+=.:/@-]([\w +=.:/@-]{0,126}[\w+=.:/@-])?")
-_DURATIONS = {"min_interval": 0.1, "poll_interval": 0.1, "reconcile_interval": 1}  # The least of each, in seconds.
 
 
 @dataclass(frozen=True)
@@ -51,65 +49,50 @@ class TaggerConfig:
         return [*self.keys.values(), *self.comment_keys]
 
 
+def _mapping(value: Any) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        raise TrimtabError("it must be a mapping")
+    return value
+
+
+def _keys(value: Any) -> dict[str, str]:
+    for fact in _mapping(value):
+        require_known(fact, DEFAULT_KEYS, "entry")
+    return {fact: text(key) for fact, key in {**DEFAULT_KEYS, **value}.items() if key}
+
+
+def _comment_keys(value: Any) -> tuple[str, ...]:
+    if not isinstance(value, (list, tuple)):
+        raise TrimtabError("it must be a list of tag keys")
+    return tuple(map(text, value))
+
+
+def _endpoint(value: Any) -> str:
+    if not re.fullmatch(r"(https?://[^\s/@]+(/\S*)?)?", text(value)):
+        raise TrimtabError("it must look like https://HOST[:PORT]")  # Not quoted: it may hold a password.
+    return text(value)
+
+
+_PARSERS: dict[str, Parser] = {
+    **{setting.name: text for setting in fields(TaggerConfig)},
+    **METRICS_PARSERS,
+    "mode": choice("hook", "poll"),
+    "keys": _keys,
+    "comment_keys": _comment_keys,
+    "instance_tags": lambda value: {text(key): text(tag) for key, tag in _mapping(value).items()},
+    "vpc_id": lambda value: text(value).lower(),
+    "region": lambda value: matching("[a-z0-9-]*", "a region such as us-east-1")(text(value).lower()),
+    "endpoint_url": _endpoint,
+    "min_interval": duration("0.1s"),
+    "poll_interval": duration("0.1s"),
+    "reconcile_interval": duration("1s"),
+}
+
+
 def parse_tagger_config(document: Mapping[str, Any]) -> TaggerConfig:
-    """Check a configuration and fill in its defaults. A null setting is an absent one."""
-    known = [setting.name for setting in fields(TaggerConfig)]
-    settings = {}
-    for name, value in document.items():
-        _require_known(name, known, "setting")
-        if value is not None:
-            settings[name] = _convert(name, value)
-    config = TaggerConfig(**settings)
-    if config.mode not in ("hook", "poll"):
-        raise TrimtabError(f"mode is {config.mode!r}; it must be hook or poll")
-    if config.endpoint_url and not re.fullmatch(r"https?://[^\s/@]+(/\S*)?", config.endpoint_url):
-        raise TrimtabError("endpoint_url must look like https://HOST[:PORT]")
-    if not re.fullmatch(r"[a-z0-9-]*", config.region):
-        raise TrimtabError(f"region is {config.region!r}; write it like us-east-1")
+    config = TaggerConfig(**parse_document(document, _PARSERS))
     _check_keys(config)
     return config
-
-
-def _require_known(name: str, known: list[str], what: str) -> None:
-    if name not in known:
-        nearest = difflib.get_close_matches(str(name).lower(), known, 1)
-        hint = f"did you mean {nearest[0]}?" if nearest else f"choose from {', '.join(known)}"
-        raise TrimtabError(f"there is no {what} named {name!r}; {hint}")
-
-
-def _convert(name: str, value: Any) -> Any:
-    if name in _DURATIONS:
-        seconds = parse_duration(value)
-        if seconds < _DURATIONS[name]:
-            raise TrimtabError(f"{name} must be at least {_DURATIONS[name]} s")
-        return seconds
-    if name == "metrics_port":
-        if not re.fullmatch(r"[0-9]{1,5}", str(value)) or int(value) > 65535:
-            raise TrimtabError(f"metrics_port is {value!r}; it must be a port number, or 0 for no metrics")
-        return int(value)
-    if name == "comment_keys":
-        if not isinstance(value, (list, tuple)):
-            raise TrimtabError("comment_keys must be a list of tag keys")
-        return tuple(_text(name, key) for key in value)
-    if name in ("keys", "instance_tags"):
-        return _mapping(name, value)
-    return _text(name, value).lower() if name in ("mode", "region", "vpc_id") else _text(name, value)
-
-
-def _mapping(name: str, value: Any) -> dict[str, str]:
-    if not isinstance(value, Mapping):
-        raise TrimtabError(f"{name} must be a mapping")
-    if name == "instance_tags":
-        return {_text(name, key): _text(name, tag) for key, tag in value.items()}
-    for fact in value:
-        _require_known(fact, list(DEFAULT_KEYS), "entry of keys")
-    return {fact: _text(name, key) for fact, key in {**DEFAULT_KEYS, **value}.items() if key}
-
-
-def _text(name: str, value: Any) -> str:
-    if isinstance(value, bool) or not isinstance(value, (str, int)):
-        raise TrimtabError(f"{name} holds {value!r} where text is needed; put it in quotes")
-    return str(value).strip()
 
 
 def _check_keys(config: TaggerConfig) -> None:

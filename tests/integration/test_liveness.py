@@ -119,7 +119,7 @@ def test_nothing_is_resumed_while_slurm_does_not_answer_and_release_lifts_our_dr
         assert cluster.verdict("n1") in SOUND
         assert cluster.status()["actions"]["resume"] == 0
         refused = cluster.run("head", *cluster.liveness("head", "release"), check=False)
-        assert "a monitor is running here" in refused.stderr
+        assert "trimtab-liveness-monitor is already running here" in refused.stderr
         cluster.monitor.kill()
         cluster.slurmctld.send_signal(signal.SIGCONT)
         assert cluster.run("head", *cluster.liveness("head", "release")).stdout == "resumed n1\n"

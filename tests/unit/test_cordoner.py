@@ -187,12 +187,12 @@ def test_settings_as_people_type_them():
 @pytest.mark.parametrize(
     ("document", "message"),
     [
-        ({"max_node": 3}, "the nearest is max_nodes"),
+        ({"max_node": 3}, "did you mean max_nodes"),
         ({"max_nodes": True}, "max_nodes: True is not a whole number from 1 to 1000"),
         ({"resources": ["gpu"]}, "'gpu' is not a device's resource name"),
         ({"resources": []}, "is not a device's resource name"),
         ({"interval": 0}, "interval: 0 is not from 100ms to 10m"),
-        ({"dry_run": "no"}, "neither true nor false"),
+        ({"dry_run": "no"}, "not true or false"),
     ],
 )
 def test_bad_settings_are_refused_by_name(document, message):

@@ -18,8 +18,8 @@ from tests.kube.programs import BIN
 from tests.kube.relay import Relay
 from tests.kube.workloads import cordoned, paper_node, paper_rejection
 from tests.roles import evaluate
-from trimtab_agent.cordoner.health import Health
 from trimtab_agent.cordoner.sources import Follower, sources
+from trimtab_agent.health import Health
 
 NAME = "trimtab-cordoner"
 

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
 
-GOOD, FAULT, MISUSE = 0, 1, 2
+GOOD, FAULT, MISUSE, TIMED_OUT, INTERRUPTED = 0, 1, 2, 124, 130
 
 COMMANDS = {
     "run": ("trimtab_agent.supervisor.command", "run a command, and end it only if it stops making progress"),
@@ -48,4 +48,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"trimtab: {error}", file=sys.stderr)
         return MISUSE if isinstance(error, MisuseError) else FAULT
     except KeyboardInterrupt:
-        return 130
+        return INTERRUPTED

@@ -1,25 +1,23 @@
-"""What every service does in the same way: configure, log, serve metrics and health, and stop."""
+"""What every service does in the same way: configure, start, log and stop. See also `health` and `metrics`."""
 
 from __future__ import annotations
 
+import importlib.util
 import logging
 import os
 import pwd
 import signal
 import socket
 import sys
-import threading
-from collections.abc import Callable, Iterable, Mapping
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
+from ansible_collections.trimtab.hpc.plugins.module_utils.files import locked
 from ansible_collections.trimtab.hpc.plugins.module_utils.state import load_state
 from trimtab_agent.cli import MisuseError
-
-if TYPE_CHECKING:
-    from prometheus_client import Metric
 
 T = TypeVar("T")
 ENVIRONMENT_VERSION = 1
@@ -72,14 +70,31 @@ def _load_environment(path: str) -> None:
         os.environ.update({name: str(value) for name, value in variables.items()})
 
 
+def require_library(library: str, role: str) -> None:
+    if not importlib.util.find_spec(library):
+        raise TrimtabError(f"this Python lacks {library}; the {role} role makes a virtualenv that has it")
+
+
+@contextmanager
+def alone(state_dir: str, unit: str) -> Iterator[None]:
+    """Keep a second copy of a service, or a command that undoes its work, from running beside it."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(Path(state_dir) / "lock", timeout=1))
+        except TrimtabError:
+            raise TrimtabError(f"{unit} is already running here; `systemctl stop {unit}` stops it") from None
+        yield
+
+
 def start_logging() -> None:
     """Plain lines on standard error; the journal adds the time. Libraries speak only of warnings."""
     logging.basicConfig(format="%(levelname)s %(message)s", level=logging.WARNING)
     logging.getLogger("trimtab_agent").setLevel(logging.INFO)
 
 
-def stop_on_signal() -> Callable[[], bool]:
-    """Return a function that tells whether SIGTERM or SIGINT has come."""
+def start() -> Callable[[], bool]:
+    """Begin as a service. Returns a function that tells whether SIGTERM or SIGINT has asked it to stop."""
+    start_logging()
     received: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda number, _frame: received.append(number))
@@ -92,46 +107,3 @@ def announce_ready() -> None:
     if address:
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
             channel.sendto(b"READY=1", "\0" + address[1:] if address.startswith("@") else address)
-
-
-def serve(address: str, port: int, metrics: Callable[[], Iterable[Metric]], faults: Callable[[], list[str]]) -> None:
-    """Answer /metrics and /healthz from a background thread, until the process ends."""
-    from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
-
-    class Collector:
-        def collect(self) -> Iterable[Metric]:
-            return metrics()
-
-    registry = CollectorRegistry()
-    registry.register(Collector())
-    ProcessCollector(registry=registry)
-
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 10
-
-        def do_GET(self) -> None:
-            kind, path = "text/plain; charset=utf-8", self.path.partition("?")[0]
-            if path == "/metrics":
-                code, kind, body = 200, CONTENT_TYPE_LATEST, generate_latest(registry)
-            elif path == "/healthz":
-                found = faults()
-                code, body = 503 if found else 200, "".join(f"{line}\n" for line in found or ["ok"]).encode()
-            else:
-                code, body = 404, b"try /metrics or /healthz\n"
-            self.send_response(code)
-            self.send_header("Content-Type", kind)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, format: str, *args: Any) -> None:
-            """Scrapes are not news."""
-
-    class Server(ThreadingHTTPServer):
-        address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
-
-    try:
-        server = Server((address, port), Handler)
-    except OSError as error:
-        raise TrimtabError(f"cannot serve metrics on {address} port {port}: {error.strerror}") from error
-    threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import importlib.util
 import json
 import os
 from pathlib import Path
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.cordoner_settings import (
+    PARSERS,
     SETTINGS_VERSION,
     Settings,
-    parse_setting,
     parse_settings,
 )
 from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
@@ -68,7 +67,7 @@ def _settings(arguments: argparse.Namespace) -> Settings:
     for name in _FLAGS:
         if (value := getattr(arguments, name, None)) is not None:
             try:
-                settings = settings._replace(**{name: parse_setting(name, value)})
+                settings = settings._replace(**{name: PARSERS[name](value)})
             except TrimtabError as error:
                 raise MisuseError(f"{_flag(name)}: {error}") from error
     return settings
@@ -77,20 +76,18 @@ def _settings(arguments: argparse.Namespace) -> Settings:
 def run(arguments: argparse.Namespace) -> int:
     settings = _settings(arguments)
     service.act_as_service(settings.python, user="", environment_file="")
-    for library in ("lightkube", "prometheus_client"):
-        if not importlib.util.find_spec(library):
-            raise TrimtabError(f"this Python lacks {library}; the cordoner role makes a virtualenv that has it")
+    service.require_library("lightkube", role="cordoner")
     return int(arguments.action(settings, arguments))
 
 
 def _run(settings: Settings, arguments: argparse.Namespace) -> int:
     from trimtab_agent.cordoner.daemon import Cordoner
 
-    service.start_logging()
     settings = settings._replace(dry_run=settings.dry_run or arguments.dry_run)
     if arguments.once:
+        service.start_logging()
         return FAULT if Cordoner(settings, grace=0).run_once() else GOOD
-    Cordoner(settings).run(service.stop_on_signal())
+    Cordoner(settings).run(service.start())
     return GOOD
 
 

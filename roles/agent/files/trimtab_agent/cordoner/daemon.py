@@ -10,17 +10,15 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from prometheus_client import Metric
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
-
 from ansible_collections.trimtab.hpc.plugins.module_utils.cordoner_settings import Settings
 from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
 from trimtab_agent import service
 from trimtab_agent.cordoner.api import READING, WATCHING, WRITING, Api, ApiFaultError
 from trimtab_agent.cordoner.engine import Engine
-from trimtab_agent.cordoner.health import Health
 from trimtab_agent.cordoner.pods import Rejection
 from trimtab_agent.cordoner.sources import Follower, sources
+from trimtab_agent.health import Health
+from trimtab_agent.metrics import Endpoint, Metric
 
 log = logging.getLogger(__name__)
 _TICK = 0.1
@@ -50,8 +48,8 @@ class Cordoner:
         return self._health.faults()
 
     def run(self, stopping: Callable[[], bool]) -> None:
-        if self._settings.metrics_port:
-            service.serve(self._settings.metrics_address, self._settings.metrics_port, self._metrics, self._faults)
+        endpoint = Endpoint("cordoner", self._metrics, self._faults)
+        endpoint.serve(self._settings.metrics_address, self._settings.metrics_port, self._health)
         service.announce_ready()
         self._await_access(stopping)
         threads = [
@@ -80,7 +78,7 @@ class Cordoner:
             try:
                 self._api.check_access(*self._needs, *WATCHING)
             except ApiFaultError as fault:
-                if not fault.transient and not self._health.faults():
+                if not fault.transient and not self._health.faults("starting"):
                     raise
                 self._health.fail("starting", fault)
                 time.sleep(1)
@@ -120,26 +118,16 @@ class Cordoner:
         return self._health.faults() or ([] if self._ready else ["starting"])
 
     def _metrics(self) -> Iterator[Metric]:
-        prefix, engine = "trimtab_cordoner_", self._engine
+        engine, settings = self._engine, self._settings
         ages = {name: time.time() - hold.since for name, hold in engine.holds.held.items()}
-        for name, summary, value in (
-            ("healthy", "1 while /healthz answers 200.", not self._faults()),
-            ("held_nodes", "Nodes under our cordon.", len(ages)),
-            ("max_nodes", "The cap on held nodes.", self._settings.max_nodes),
-            ("waiting_nodes", "Fragmented nodes that the cap keeps us from holding.", len(engine.at_cap)),
-            ("overdue_nodes", "Nodes held too long.", sum(age > self._settings.warn_after for age in ages.values())),
-        ):
-            yield GaugeMetricFamily(prefix + name, summary, value=value)
-        held = GaugeMetricFamily(prefix + "held_seconds", "How long each node has been held.", labels=["node"])
-        for name, age in ages.items():
-            held.add_metric([name], age)
-        actions = CounterMetricFamily(prefix + "actions", "Changes made to nodes.", labels=["action"])
-        for action, count in engine.holds.actions.items():
-            actions.add_metric([action], count)
-        rejections = CounterMetricFamily(prefix + "rejections", "Rejected pods, by our verdict.", labels=["outcome"])
-        for outcome, count in engine.outcomes.items():
-            rejections.add_metric([outcome.value], count)
-        yield from (held, actions, rejections)
+        outcomes = {outcome.value: count for outcome, count in engine.outcomes.items()}
+        yield Metric("held_nodes", "Nodes under our cordon.", len(ages))
+        yield Metric("max_nodes", "The cap on held nodes.", settings.max_nodes)
+        yield Metric("waiting_nodes", "Fragmented nodes that the cap keeps us from holding.", len(engine.at_cap))
+        yield Metric("overdue_nodes", "Nodes held too long.", sum(age > settings.warn_after for age in ages.values()))
+        yield Metric.by("node", "held_seconds", "How long each node has been held.", ages)
+        yield Metric.by("action", "actions_total", "Changes made to nodes.", engine.holds.actions)
+        yield Metric.by("outcome", "rejections_total", "Rejected pods, by our verdict.", outcomes)
 
 
 def _each(steps: list[Callable[[], None]]) -> None:

@@ -18,8 +18,8 @@ from lightkube.resources.core_v1 import Event, Pod
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.cordoner_settings import Settings
 from trimtab_agent.cordoner.api import EXPIRED, Api, ApiFaultError
-from trimtab_agent.cordoner.health import Health
 from trimtab_agent.cordoner.pods import TOPOLOGY_ERROR, Object, Rejection, rejection_in_event, rejection_in_pod
+from trimtab_agent.health import Health
 
 log = logging.getLogger(__name__)
 # What a server restored from a backup answers to a version that it has not reached.

@@ -9,10 +9,10 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from trimtab_agent import service
+from trimtab_agent.health import Health
 from trimtab_agent.liveness import wire
 from trimtab_agent.liveness.config import Config
 from trimtab_agent.liveness.sampler import Sampler
@@ -52,26 +52,29 @@ def run_agent(config: Config, stopping: Callable[[], bool]) -> None:
     service.announce_ready()
     log.info("reporting as %s to %s port %d", config.node_name, config.monitor_address, config.port)
     with socket.socket(wire.family(config.monitor_address), socket.SOCK_DGRAM) as channel:
-        heard_at, lost = time.monotonic(), False
+        heard_at, health = time.monotonic(), Health()
         while not stopping() and sampling.is_alive():
             began = time.monotonic()
-            if _exchange(channel, config, reporter, sampler.evidence()):
+            trouble = _exchange(channel, config, reporter, sampler.evidence())
+            if not trouble:
                 heard_at = began
-            if lost != (began - heard_at > config.dead_after):
-                lost = not lost
-                log.warning(
-                    "no reply from the monitor: is it running, with this key?" if lost else "the monitor replies"
-                )
+                health.recover("reporting")
+            elif began - heard_at > config.dead_after:
+                health.fail("reporting", trouble)
             time.sleep(max(0, began + config.interval - time.monotonic()))
         _exchange(channel, config, reporter, sampler.evidence(), stopped=True)
 
 
 def _exchange(
     channel: socket.socket, config: Config, reporter: Reporter, evidence: wire.Evidence, stopped: bool = False
-) -> bool:
-    """Send a report. If its ticket was stale, as after a restart or a lost reply, send it again with the new one."""
+) -> str:
+    """Send a report, and return what went wrong, if anything.
+
+    If its ticket was stale, as after a restart or a lost reply, send it again with the new one.
+    """
     deadline = time.monotonic() + config.interval
-    with suppress(OSError):
+    where = f"{config.monitor_address} UDP port {config.port}"
+    try:
         for _ in range(2):
             channel.settimeout(config.interval)
             channel.sendto(reporter.report(evidence, stopped), (config.monitor_address, config.port))
@@ -79,9 +82,14 @@ def _exchange(
             while accepted is None and (left := deadline - time.monotonic()) > 0:
                 channel.settimeout(left)
                 accepted = reporter.hear(channel.recv(wire.MAX_DATAGRAM))
-            if accepted is not False:
-                return bool(accepted)
-    return False
+            if accepted:
+                return ""
+            if accepted is None:
+                break
+    except OSError as error:
+        if error.errno:  # A timeout has none.
+            return f"cannot send to {where}: {error.strerror}"
+    return f"no reply from the monitor at {where}: is it running, with this key, and the port open?"
 
 
 def _stay_in_memory() -> None:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
 from trimtab_agent import service
 from trimtab_agent.cli import FAULT, GOOD, MisuseError
 from trimtab_agent.liveness.config import CONFIG_VERSION, Config, parse_config
+
+MONITOR_UNIT = "trimtab-liveness-monitor"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,8 +60,7 @@ def _agent(arguments: argparse.Namespace) -> int:
     config = _config(arguments)
     if not config.node_name:
         raise MisuseError(f"{arguments.config} has no node_name, so this host is not a compute node")
-    service.start_logging()
-    stopping = service.stop_on_signal()
+    stopping = service.start()
     run_agent(config, stopping)
     return GOOD if stopping() else FAULT
 
@@ -71,9 +69,9 @@ def _monitor(arguments: argparse.Namespace) -> int:
     from trimtab_agent.liveness.monitor import Monitor
 
     config = _config(arguments)
-    service.start_logging()
-    with _alone(config):
-        Monitor(config).run(service.stop_on_signal())
+    stopping = service.start()
+    with service.alone(config.state_dir, MONITOR_UNIT):
+        Monitor(config).run(stopping)
     return GOOD
 
 
@@ -82,7 +80,7 @@ def _release(arguments: argparse.Namespace) -> int:
 
     config = _config(arguments)
     controller = Controller(config.slurm_conf)
-    with _alone(config):
+    with service.alone(config.state_dir, MONITOR_UNIT):
         held = [name for name, node in controller.view(0).nodes.items() if node.ours]
         for name in held:
             if (node := controller.node(name)).ours:
@@ -97,17 +95,3 @@ def _protect(_arguments: argparse.Namespace) -> int:
 
     print(protect_slurmd())
     return GOOD
-
-
-@contextmanager
-def _alone(config: Config) -> Iterator[None]:
-    from ansible_collections.trimtab.hpc.plugins.module_utils.files import locked
-
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(locked(Path(config.state_dir) / "lock", timeout=1))
-        except TrimtabError:
-            raise TrimtabError(
-                "a monitor is running here; `systemctl stop trimtab-liveness-monitor` stops it"
-            ) from None
-        yield

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-import difflib
-import ipaddress
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
+from ansible_collections.trimtab.hpc.plugins.module_utils.service_settings import (
+    METRICS_PARSERS,
+    Parser,
+    choice,
+    count,
+    ip_address,
+    matching,
+    parse_document,
+    switch,
+)
 from ansible_collections.trimtab.hpc.plugins.module_utils.sizes import parse_size
 from ansible_collections.trimtab.hpc.plugins.module_utils.units import parse_duration
 from trimtab_agent.cli import MisuseError
@@ -69,67 +75,30 @@ class Config:
         return key
 
 
-def _matching(pattern: str, wanted: str, value: Any) -> str:
-    text = str(value).strip()
-    if not re.fullmatch(pattern, text, re.IGNORECASE):
-        raise TrimtabError(f"{value!r} is not {wanted}")
-    return text
-
-
-def _port(least: int, value: Any) -> int:
-    number = int(_matching(r"[0-9]{1,5}", "a port number", value))
-    if not least <= number <= 65535:
-        raise TrimtabError(f"{value!r} is not from {least} to 65535")
-    return number
-
-
-def _address(value: Any) -> str:
-    try:
-        return str(ipaddress.ip_address(str(value).strip()))
-    except ValueError:
-        raise TrimtabError(f"{value!r} is not an IP address") from None
-
-
-def _flag(value: Any) -> bool:
-    return _matching("true|false", "true or false", value).lower() == "true"
-
-
 def _verdicts(value: Any) -> tuple[str, ...]:
-    words = value if isinstance(value, list) else [value]
-    return tuple(_matching("dead|stalled", "dead or stalled", word).lower() for word in words)
+    return tuple(map(choice("dead", "stalled"), value if isinstance(value, list) else [value]))
 
 
 _PERCENT = r"(100|[1-9][0-9]?) *%"
-_PARSERS: dict[str, Callable[[Any], Any]] = {
+_PARSERS: dict[str, Parser] = {
+    **METRICS_PARSERS,
     **dict.fromkeys(("interval", "dead_after", "stall", "max_window", "resume_after"), parse_duration),
     **dict.fromkeys(("load_size", "load_rate"), parse_size),
-    **dict.fromkeys(("drain", "drain_terminates"), _flag),
-    **dict.fromkeys(("monitor_address", "metrics_address"), _address),
-    **dict.fromkeys(("key_file", "state_dir"), partial(_matching, "/.*", "an absolute path")),
-    "slurm_conf": partial(_matching, "(/.*)?", "an absolute path"),
-    "node_name": partial(_matching, r"([a-z0-9_][a-z0-9_.-]{0,127})?", "a Slurm node name"),
-    "port": partial(_port, 1),
-    "metrics_port": partial(_port, 0),
+    **dict.fromkeys(("drain", "drain_terminates"), switch),
+    **dict.fromkeys(("key_file", "state_dir"), matching("/.*", "an absolute path")),
+    "monitor_address": ip_address,
+    "slurm_conf": matching("(/.*)?", "an absolute path"),
+    "node_name": matching(r"([a-z0-9_][a-z0-9_.-]{0,127})?", "a Slurm node name"),
+    "port": count(1, 65535, "a port number"),
     "drain_on": _verdicts,
-    "mass_silence": lambda value: int(_matching(_PERCENT, "a share such as 30%", value)[:-1]) / 100,
-    "max_drained": partial(_matching, f"{_PERCENT}|[1-9][0-9]{{0,5}}", "a number of nodes, or a share such as 10%"),
-    "platform": lambda value: _matching("none|parallelcluster", "none or parallelcluster", value).lower(),
+    "mass_silence": lambda value: int(matching(_PERCENT, "a share such as 30%")(value)[:-1]) / 100,
+    "max_drained": matching(f"{_PERCENT}|[1-9][0-9]{{0,5}}", "a number of nodes, or a share such as 10%"),
+    "platform": choice("none", "parallelcluster"),
 }
 
 
 def parse_config(document: Mapping[str, Any]) -> Config:
-    """Check the settings and fill in the defaults. A null setting is an absent one."""
-    settings = {}
-    for name, value in document.items():
-        if name not in _PARSERS:
-            (nearest,) = difflib.get_close_matches(name.lower(), _PARSERS, n=1, cutoff=0)
-            raise TrimtabError(f"there is no setting named {name!r}; did you mean {nearest}?")
-        try:
-            if value is not None:
-                settings[name] = _PARSERS[name](value)
-        except TrimtabError as error:
-            raise TrimtabError(f"{name}: {error}") from error
-    config = Config(**settings)
+    config = Config(**parse_document(document, _PARSERS))
     least = MISSED_REPORTS + LEAST_PROBES
     for sound, fault in (
         (config.monitor_address, "monitor_address is missing"),

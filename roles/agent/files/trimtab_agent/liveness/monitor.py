@@ -13,8 +13,9 @@ from typing import Any
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
 from ansible_collections.trimtab.hpc.plugins.module_utils.hostlist import compress
-from trimtab_agent import service
-from trimtab_agent.liveness import metrics, status, wire
+from trimtab_agent import metrics, service
+from trimtab_agent.health import Health
+from trimtab_agent.liveness import status, wire
 from trimtab_agent.liveness.config import Config
 from trimtab_agent.liveness.fleet import Fleet, Review
 from trimtab_agent.liveness.keeper import Keeper
@@ -32,18 +33,14 @@ class Monitor:
         self._keeper = Keeper(config, self._fleet)
         self._prober = Prober(config.port)
         self._socket = _listen(config)
-        self._logged: list[str] = []
-        self._metrics_error = ""
+        self._health = Health()
 
     def run(self, stopping: Callable[[], bool]) -> None:
         config = self._config
         self._review()
         status.serve(config, self._status)
-        try:
-            if config.metrics_port:
-                metrics.serve(config.metrics_address, config.metrics_port, self._status)
-        except OSError as error:  # A port in use is no reason to stop watching.
-            self._metrics_error = f"cannot serve metrics on port {config.metrics_port}: {error.strerror}"
+        endpoint = metrics.Endpoint("liveness", lambda: status.as_metrics(self._status()), self._problems)
+        endpoint.serve(config.metrics_address, config.metrics_port, self._health)
         keeper = threading.Thread(target=self._keep, args=(stopping,), daemon=True)
         keeper.start()
         service.announce_ready()
@@ -85,23 +82,18 @@ class Monitor:
     def _review(self) -> None:
         before = self._fleet.latest
         _log_changes(before, self._fleet.review(self._keeper.slurm, time.monotonic()))
-        problems = self._problems()
-        for problem in problems:
-            if problem not in self._logged:
-                log.warning("%s", problem)
-        self._logged = problems
-
-    def _problems(self) -> list[str]:
         review, keeper = self._fleet.latest, self._keeper
         problems = [
             review.mass_silence and f"nothing is drained or resumed: {review.mass_silence}",
             keeper.slurm.error and f"nothing is drained or resumed: {keeper.slurm.error}",
             keeper.held_back and f"faulty nodes stay in service: {keeper.held_back}",
-            "the verdicts are out of date" if time.monotonic() - review.at > self._config.dead_after else "",
             keeper.disk_error,
-            self._metrics_error,
         ]
-        return list(filter(None, problems))
+        self._health.report("judging nodes", problems)
+
+    def _problems(self) -> list[str]:
+        late = time.monotonic() - self._fleet.latest.at > self._config.dead_after
+        return [*self._health.faults(), *(["the verdicts are out of date"] if late else [])]
 
     def _status(self) -> dict[str, Any]:
         return {

@@ -6,7 +6,7 @@ import json
 import socket
 import threading
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from trimtab_agent.liveness.config import Config
 from trimtab_agent.liveness.fleet import Review
 from trimtab_agent.liveness.slurm import SlurmNode, SlurmView
 from trimtab_agent.liveness.verdict import VERDICTS
+from trimtab_agent.metrics import Metric
 
 STATUS_VERSION = 1
 TIMEOUT = 10
@@ -66,6 +67,21 @@ def fetch(config: Config) -> dict[str, Any]:
     except (OSError, ValueError) as error:
         where = f"it runs on {config.monitor_address} as trimtab-liveness-monitor.service"
         raise TrimtabError(f"no monitor answers here ({error}); {where}") from error
+
+
+def as_metrics(status: Mapping[str, Any]) -> Iterator[Metric]:
+    nodes = status["nodes"].items()
+    counts = Counter(node["verdict"] for _, node in nodes)
+    verdicts = {(name, node["verdict"]): 1 for name, node in nodes}
+    silences = {name: node["silent_seconds"] for name, node in nodes if node["silent_seconds"] is not None}
+    yield Metric.by("verdict", "nodes", "Nodes with each verdict.", {verdict: counts[verdict] for verdict in VERDICTS})
+    yield Metric("verdict", "1 for a node's verdict.", verdicts, ("node", "verdict"))
+    yield Metric.by("node", "silent_seconds", "Time since a node's last report.", silences)
+    yield Metric("held_nodes", "Nodes under the monitor's drain.", sum(node["held"] for _, node in nodes))
+    yield Metric("mass_silence", "1 while much of the fleet is silent.", status["mass_silence"])
+    yield Metric("problems", "Problems that the monitor has.", len(status["problems"]))
+    yield Metric.by("outcome", "reports_total", "Reports received.", status["reports"])
+    yield Metric.by("action", "actions_total", "Drains and resumes.", status["actions"])
 
 
 def as_table(status: Mapping[str, Any]) -> str:

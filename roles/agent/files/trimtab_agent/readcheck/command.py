@@ -11,11 +11,11 @@ import time
 from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
 from ansible_collections.trimtab.hpc.plugins.module_utils.sentinel.detached import TimedOut, detached
 from ansible_collections.trimtab.hpc.plugins.module_utils.sizes import format_size, parse_size
-from trimtab_agent.cli import FAULT, GOOD, MisuseError
+from trimtab_agent.cli import FAULT, GOOD, TIMED_OUT, MisuseError
 from trimtab_agent.readcheck.engine import Engine, Plan
 from trimtab_agent.readcheck.reader import ALIGNMENT
 from trimtab_agent.readcheck.report import Tally, as_text
-from trimtab_agent.sentinel.options import TIMED_OUT, argument, duration, path
+from trimtab_agent.sentinel.options import argument, duration, path
 
 MAX_DEPTH = 256
 MAX_BUFFERS = 1 << 30

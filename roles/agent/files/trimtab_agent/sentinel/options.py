@@ -14,10 +14,9 @@ from ansible_collections.trimtab.hpc.plugins.module_utils.sentinel.detached impo
 from ansible_collections.trimtab.hpc.plugins.module_utils.sentinel.runs import checked_run, current_run
 from ansible_collections.trimtab.hpc.plugins.module_utils.sentinel.waiting import MAX_INTERVAL, Terms
 from ansible_collections.trimtab.hpc.plugins.module_utils.units import parse_duration
-from trimtab_agent.cli import GOOD, MisuseError
+from trimtab_agent.cli import GOOD, TIMED_OUT, MisuseError
 
 T = TypeVar("T")
-TIMED_OUT = 124
 
 
 def argument(parse: Callable[[str], T]) -> Callable[[str], T]:

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.sentinel.detached import Send, TimedOut, detached
-from trimtab_agent.cli import MisuseError
+from trimtab_agent.cli import TIMED_OUT, MisuseError
 
 from .cues import Cues
 from .job import Job, find_ourselves
-from .loop import TIMED_OUT, Supervisor
+from .loop import Supervisor
 from .paths import measure, stamp
 from .policy import Limits, start_limits
 from .report import say
@@ -88,9 +88,9 @@ def _supervise(settings: Settings, load_size: int | None, stamps: dict[Path, str
     status = Status(load_size)
     health = None
     if settings.health_port:
-        from .health import HealthServer  # http.server would add to the start of every task
+        from .health import health_server  # http.server would add to the start of every task
 
-        health = HealthServer(settings.health_address, settings.health_port, status)
+        health = health_server(settings.health_address, settings.health_port, status)
 
     blocked = hold_signals()
     cues = Cues(settings, stamps)

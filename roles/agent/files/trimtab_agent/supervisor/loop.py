@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 
+from trimtab_agent.cli import TIMED_OUT
 from trimtab_agent.progress import Thresholds, Window, Work, signs_of_work
 
 from .cues import Cues
@@ -14,8 +15,6 @@ from .report import describe_processes, describe_work, say
 from .settings import Settings
 from .signals import end_like
 from .status import Status
-
-TIMED_OUT = 124
 
 
 class Supervisor:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import importlib.util
 import json
 from pathlib import Path
 
@@ -46,17 +45,14 @@ def run(arguments: argparse.Namespace) -> int:
     config = service.read_config(arguments.config, CONFIG_VERSION, parse_tagger_config)
     if arguments.action not in (_status, _verify, _policy):
         service.act_as_service(config.python, config.user, config.environment_file)
-        for library in ("boto3", "prometheus_client"):
-            if not importlib.util.find_spec(library):
-                raise TrimtabError(f"this Python lacks {library}; the tagger role makes a virtualenv that has it")
+        service.require_library("boto3", role="tagger")
     return int(arguments.action(config, arguments))
 
 
 def _run(config: TaggerConfig, _arguments: argparse.Namespace) -> int:
     from trimtab_agent.tagger.daemon import run_service
 
-    service.start_logging()
-    run_service(config)
+    run_service(config, service.start())
     return GOOD
 
 

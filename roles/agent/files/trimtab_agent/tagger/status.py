@@ -7,12 +7,10 @@ import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.state import load_state, save_state
-
-if TYPE_CHECKING:
-    from prometheus_client import Metric
+from trimtab_agent.metrics import Metric
 
 STATUS_VERSION = 1
 TOO_OLD = 300  # Seconds after which a backlog is a fault, and silence is a hang.
@@ -92,29 +90,18 @@ class Status:
         return "\n".join(f"{label + ':':<12}{text}" for label, text in rows)
 
     def metrics(self) -> Iterator[Metric]:
-        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
-
-        gauges = {
-            "healthy": ("1 if the tagger has no problem now.", not self.faults()),
-            "jobs": ("Jobs that hold nodes.", self.jobs),
-            "tagged_instances": ("Instances that carry our tags.", self.tagged_instances),
-            "backlog": ("Instances that wait for a change or a look-up.", self.backlog),
-            "backlog_age_seconds": ("How long the oldest of them has waited.", self.backlog_age),
-            "unmatched_nodes": ("Nodes with a job and no known instance.", self.unmatched_nodes),
-            "last_event_timestamp_seconds": ("When the hook last woke the tagger.", self.last_event_at),
-        }
-        for name, (meaning, value) in gauges.items():
-            yield GaugeMetricFamily(f"trimtab_tagger_{name}", meaning, value=value)
-        yield CounterMetricFamily("trimtab_tagger_events", "Wake-ups taken from the spool.", value=self.events)
-        yield CounterMetricFamily("trimtab_tagger_slurm_readings", "Times Slurm was asked.", value=self.slurm_readings)
-        calls = CounterMetricFamily("trimtab_tagger_ec2_calls", "Calls to EC2.", labels=["action", "outcome"])
-        for action, outcome, count in self.ec2_calls:
-            calls.add_metric([action, outcome], count)
-        yield calls
-        error = GaugeMetricFamily("trimtab_tagger_last_error_timestamp_seconds", "The last error.", labels=["error"])
-        if self.last_error and self.last_error_at:
-            error.add_metric([self.last_error], self.last_error_at)
-        yield error
+        calls = {(action, outcome): count for action, outcome, count in self.ec2_calls}
+        error = {self.last_error: self.last_error_at} if self.last_error and self.last_error_at else {}
+        yield Metric("jobs", "Jobs that hold nodes.", self.jobs)
+        yield Metric("tagged_instances", "Instances that carry our tags.", self.tagged_instances)
+        yield Metric("backlog", "Instances that wait for a change or a look-up.", self.backlog)
+        yield Metric("backlog_age_seconds", "How long the oldest of them has waited.", self.backlog_age)
+        yield Metric("unmatched_nodes", "Nodes with a job and no known instance.", self.unmatched_nodes)
+        yield Metric("last_event_timestamp_seconds", "When the hook last woke the tagger.", self.last_event_at)
+        yield Metric("events_total", "Wake-ups taken from the spool.", self.events)
+        yield Metric("slurm_readings_total", "Times Slurm was asked.", self.slurm_readings)
+        yield Metric("ec2_calls_total", "Calls to EC2.", calls, ("action", "outcome"))
+        yield Metric.by("error", "last_error_timestamp_seconds", "The last error.", error)
 
 
 def _ago(moment: float) -> str:

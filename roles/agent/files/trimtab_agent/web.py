@@ -1,0 +1,66 @@
+"""The one HTTP server, for scrapes and probes. It is slow and large to import, so only those who serve do."""
+
+from __future__ import annotations
+
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import Any, NamedTuple
+
+# Under every unit's TasksMax, so that idle clients cannot keep a service from starting a thread or a command.
+MOST_CLIENTS = 64
+
+
+class Reply(NamedTuple):
+    status: int
+    body: str
+    kind: str = "text/plain; charset=utf-8"
+
+
+class Server(ThreadingTCPServer):
+    """Binds at once, or raises OSError, and answers after `start`. Unlike HTTPServer it asks DNS for no name."""
+
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = MOST_CLIENTS
+
+    def __init__(self, address: str, port: int, answer: Callable[[str], Reply]) -> None:
+        self.answer = answer
+        if ":" in address or (not address and socket.has_dualstack_ipv6()):
+            self.address_family = socket.AF_INET6
+        super().__init__((address, port), _Handler)
+
+    def server_bind(self) -> None:
+        if self.address_family == socket.AF_INET6:
+            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        super().server_bind()
+
+    def start(self) -> None:
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        return threading.active_count() <= MOST_CLIENTS
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Server
+    timeout = 5
+
+    def handle(self) -> None:
+        with suppress(OSError):  # A client that hangs up has no place in a log, or in a job's stderr.
+            super().handle()
+
+    def do_GET(self) -> None:
+        reply = self.server.answer(self.path.partition("?")[0])
+        body = reply.body.encode(errors="replace")
+        self.send_response(reply.status)
+        self.send_header("Content-Type", reply.kind)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Nor has a line for each request."""
