@@ -292,3 +292,43 @@ def test_a_weak_key_is_refused(tmp_path, key, mode, says):
     (tmp_path / "key").chmod(mode)
     with pytest.raises(MisuseError, match=says):
         Config(key_file=str(tmp_path / "key")).key()
+
+
+def held(verdict, flags=""):
+    return SlurmNode.read({"NodeName": "n1", "State": f"IDLE+DRAIN{flags}", "Reason": reason("n1", verdict)})
+
+
+@pytest.mark.parametrize("flag", ["INVALID_REG", "REBOOT_REQUESTED", "REBOOT_ISSUED", "POWER_DOWN", "FAIL"])
+def test_a_drain_that_slurm_or_an_admin_now_relies_on_is_kept(flag):
+    assert plan(sound(999), {"n1": held("dead")}).resume == ("n1",)
+    assert plan(sound(999), {"n1": held("dead", f"+{flag}")}).resume == ()
+
+
+@pytest.mark.parametrize("stall", [120, 600])
+def test_restarting_the_agent_does_not_resume_a_node_whose_io_is_still_stuck(stall):
+    world, config = World(), Config(stall=stall, drain=True)
+    world.fleet, world.slurm["n1"] = Fleet(config, KEY), held("stalled")
+    for seconds in range(0, 2 * stall, 10):
+        world.evidence["n1"] = Evidence(stuck_for=seconds - seconds % (stall / 4))  # It counts from its own start.
+        world.run(10)
+        assert not drains.plan(world.review, world.slurm, {}, config).resume
+    world.evidence.clear()
+    world.run(stall // 2 + 4)
+    assert drains.plan(world.review, world.slurm, {}, config).resume == ("n1",)
+
+
+@pytest.mark.parametrize(
+    ("record", "verdict"),
+    [
+        ({"State": "DOWN+NOT_RESPONDING", "Reason": "rack move : Not responding [root@2025-01-02T03:04:05]"}, "dead"),
+        ({"State": "IDLE+MAINTENANCE+RESERVED"}, "dead"),
+        ({"State": "DOWN+NOT_RESPONDING", "Reason": "Not responding [slurm@2025-01-02T03:04:05]"}, "unknown"),
+    ],
+)
+def test_nodes_that_an_admin_set_aside_and_turned_off_do_not_hide_a_death(record, verdict):
+    world = World()
+    world.cut = {"n7", "n8", "n9", "n10"}
+    world.slurm |= {name: SlurmNode.read({"NodeName": name, **record}) for name in world.cut}
+    world.run(600)
+    world.cut.add("n1")
+    assert world.run(30)[-1] == verdict

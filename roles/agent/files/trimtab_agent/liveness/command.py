@@ -6,6 +6,7 @@ import argparse
 import json
 from pathlib import Path
 
+from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
 from trimtab_agent import service
 from trimtab_agent.cli import FAULT, GOOD, MisuseError
 from trimtab_agent.liveness.config import CONFIG_VERSION, Config, parse_config
@@ -79,12 +80,17 @@ def _release(arguments: argparse.Namespace) -> int:
     from trimtab_agent.liveness.slurm import Controller
 
     config = _config(arguments)
-    controller = Controller(config.slurm_conf)
+    controller, refusals = Controller(config.slurm_conf), []
     with service.alone(config.state_dir, MONITOR_UNIT):
         held = [name for name, node in controller.view(0).nodes.items() if node.ours]
         for name in held:
             if (node := controller.node(name)).ours:
-                print(controller.resume(name, node, rebooted=True))
+                try:
+                    print(controller.resume(name, node, rebooted=True))
+                except TrimtabError as error:
+                    refusals.append(str(error))
+    if refusals:
+        raise TrimtabError(f"some drains remain; give them a reason of your own to keep them: {'; '.join(refusals)}")
     if not held:
         print("The monitor holds no drain.")
     return GOOD

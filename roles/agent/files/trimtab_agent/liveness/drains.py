@@ -32,12 +32,7 @@ def plan(review: Review, slurm: Mapping[str, SlurmNode], history: Mapping[str, H
     if review.mass_silence:
         return Plan()
     held = [name for name, node in slurm.items() if node.ours]
-    resume = tuple(
-        name
-        for name in held
-        if "POWERED_DOWN" in slurm[name].states  # The faulty instance is gone, and a drained node never gets another.
-        or _sound_for(review, name) >= probation(history.get(name, History()), config)
-    )
+    resume = tuple(name for name in held if _mended(slurm[name], _sound_for(review, name), history.get(name), config))
     faulty = {
         name: finding
         for name, finding in review.findings.items()
@@ -59,9 +54,16 @@ def plan(review: Review, slurm: Mapping[str, SlurmNode], history: Mapping[str, H
     return Plan(tuple(due[:room]), resume, f"the cap of {config.cap(fleet)} is reached" if len(due) > room else "")
 
 
-def probation(history: History, config: Config) -> float:
+def _mended(node: SlurmNode, sound_for: float, history: History | None, config: Config) -> bool:
+    if "POWERED_DOWN" in node.states:  # The faulty instance is gone, and a drained node never gets another.
+        return True
+    return not node.needs_drain and sound_for >= probation(node, history or History(), config)
+
+
+def probation(node: SlurmNode, history: History, config: Config) -> float:
     """How long a node must be sound before it is resumed. Each relapse doubles it."""
-    return config.resume_after * (1 << min(max(history.drains - 1, 0), MAX_DOUBLINGS))
+    least = config.stall / 2 if node.stalled else 0  # An agent that has just started needs two scans to see stuck I/O.
+    return max(least, config.resume_after * (1 << min(max(history.drains - 1, 0), MAX_DOUBLINGS)))
 
 
 def age(history: Mapping[str, History], review: Review) -> dict[str, History]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from trimtab_agent.liveness import wire
 from trimtab_agent.liveness.config import Config
-from trimtab_agent.liveness.slurm import SlurmView
+from trimtab_agent.liveness.slurm import SlurmNode, SlurmView
 from trimtab_agent.liveness.verdict import (
     BUSY,
     DEAD,
@@ -31,7 +31,7 @@ class Finding(NamedTuple):
     verdict: str
     evidence: str
     since: float  # When it got this verdict.
-    sound_since: float | None = None  # Since when it has reported, healthy or busy, without a break.
+    sound_since: float | None = None  # Since when it has reported, healthy or busy and with no stuck I/O.
     heard_at: float | None = None
     boot: str = ""
 
@@ -110,9 +110,7 @@ class Fleet:
     def _mass_silence(self, silent: Mapping[str, Node], slurm: SlurmView) -> str:
         heard = len(self.nodes) - len(silent)
         unexplained = sum(
-            not (
-                node.condemned or (node.stopped and node.answers) or (name in slurm.nodes and slurm.nodes[name].drained)
-            )
+            not (node.condemned or (node.stopped and node.answers) or slurm.nodes.get(name, SlurmNode()).set_aside)
             for name, node in silent.items()
         )
         if is_mass(unexplained, heard + unexplained, self._config):
@@ -144,7 +142,7 @@ class Fleet:
         if node is None:
             return Finding(verdict, evidence, since)
         sound_since = None
-        if verdict in (HEALTHY, BUSY) and not silent:
+        if verdict in (HEALTHY, BUSY) and not silent and not node.evidence.stuck_for:
             sound_since = before.sound_since if before and before.sound_since is not None else now
         return Finding(verdict, evidence, since, sound_since, node.heard_at, node.boot)
 

@@ -27,12 +27,16 @@ class Keeper:
         self._controller = Controller(config.slurm_conf)
         self._path = Path(config.state_dir) / "state.json"
         self._saved: dict[str, Any] = load_state(self._path, STATE_VERSION) or {"nodes": {}, "history": {}}
-        self._history = {name: drains.History(**past) for name, past in self._saved["history"].items()}
         self._next_poll = self._next_save = -math.inf
         self.slurm = SlurmView()
         self.actions = {"drain": 0, "resume": 0}
         self.held_back = self.disk_error = ""
-        fleet.recall(self._saved["nodes"], time.monotonic())
+        self.refusals: list[str] = []
+        try:
+            self._history = {name: drains.History(**past) for name, past in self._saved["history"].items()}
+            fleet.recall(self._saved["nodes"], time.monotonic())
+        except (AttributeError, KeyError, TypeError) as error:
+            raise TrimtabError(f"{self._path} is damaged ({error!r}); move it away to start afresh") from error
 
     def step(self) -> None:
         review, now, interval = self._fleet.latest, time.monotonic(), self._config.interval
@@ -71,22 +75,29 @@ class Keeper:
 
     def _act(self) -> None:
         """Each node is read again, and the decision made again, just before it is changed."""
-        wanted = self._plan()
+        wanted, refusals = self._plan(), []
         for name in (*wanted.resume, *wanted.drain):
             node = self._refresh(name)
-            finding, past = self._fleet.latest.findings.get(name), self._history.get(name, drains.History())
-            again = self._plan()
-            if name in again.resume:
-                rebooted = not finding or finding.boot != past.boot
-                log.info("%s", self._controller.resume(name, node, rebooted))
-                self.actions["resume"] += 1
-            elif name in again.drain and finding and finding.verdict in self._config.drain_on:
-                self._controller.drain(name, finding.verdict)
-                log.warning("drained %s: %s", name, finding.evidence)
-                self.actions["drain"] += 1
-                self._history[name] = drains.History(past.drains + 1, finding.boot, same_fault=True)
-                self.save()
+            try:
+                self._change(name, node)
+            except TrimtabError as error:  # One node must not hold up the rest. If Slurm is down, the next read fails.
+                refusals.append(str(error))
             self._refresh(name)
+        self.refusals = refusals
+
+    def _change(self, name: str, node: SlurmNode) -> None:
+        finding, past = self._fleet.latest.findings.get(name), self._history.get(name, drains.History())
+        wanted = self._plan()
+        if name in wanted.resume:
+            rebooted = not finding or finding.boot != past.boot
+            log.info("%s", self._controller.resume(name, node, rebooted))
+            self.actions["resume"] += 1
+        elif name in wanted.drain and finding and finding.verdict in self._config.drain_on:
+            self._controller.drain(name, finding.verdict)
+            log.warning("drained %s: %s", name, finding.evidence)
+            self.actions["drain"] += 1
+            self._history[name] = drains.History(past.drains + 1, finding.boot, same_fault=True)
+            self.save()
 
     def _refresh(self, name: str) -> SlurmNode:
         node = self._controller.node(name)

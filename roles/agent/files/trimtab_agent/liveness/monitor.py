@@ -87,6 +87,7 @@ class Monitor:
             review.mass_silence and f"nothing is drained or resumed: {review.mass_silence}",
             keeper.slurm.error and f"nothing is drained or resumed: {keeper.slurm.error}",
             keeper.held_back and f"faulty nodes stay in service: {keeper.held_back}",
+            *keeper.refusals,
             keeper.disk_error,
         ]
         self._health.report("judging nodes", problems)

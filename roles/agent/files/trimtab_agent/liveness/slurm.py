@@ -36,12 +36,15 @@ class SlurmNode(NamedTuple):
     states: frozenset[str] = frozenset()
     ours: bool = False  # Drained, with our reason word for word. Any edit makes the drain the admin's.
     port: int = 0
+    stalled: bool = False  # That is the verdict in our reason.
+    timed_out: bool = False  # Its reason is Slurm's own finding that it does not respond.
 
     @classmethod
     def read(cls, record: dict[str, str]) -> SlurmNode:
         states, given = node_states(record), _ADDED.sub("", record.get("Reason", ""))
         ours = "DRAIN" in states and any(given == reason(record["NodeName"], verdict) for verdict in _CAUSES)
-        return cls(frozenset(states), ours, int(record.get("Port", 0)))
+        stalled = given == reason(record["NodeName"], STALLED)
+        return cls(frozenset(states), ours, int(record.get("Port", 0)), stalled, given == "Not responding")
 
     @property
     def away(self) -> str:
@@ -49,8 +52,14 @@ class SlurmNode(NamedTuple):
         return next((text for state, text in _AWAY.items() if state in self.states), "")
 
     @property
-    def drained(self) -> bool:
-        return "DRAIN" in self.states
+    def set_aside(self) -> bool:
+        """Taken out of service on purpose, so it may have been turned off."""
+        return bool(self.states & {"DRAIN", "FAIL", "MAINTENANCE"}) or ("DOWN" in self.states and not self.timed_out)
+
+    @property
+    def needs_drain(self) -> bool:
+        """Slurm drains for these too, and leaves an earlier reason, such as ours, in place."""
+        return bool(self.states & {"INVALID_REG", "REBOOT_REQUESTED", "REBOOT_ISSUED", "POWER_DOWN", "FAIL"})
 
     @property
     def in_service(self) -> bool:

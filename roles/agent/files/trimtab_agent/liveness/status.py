@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
+from trimtab_agent.cli import MisuseError
 from trimtab_agent.liveness.config import Config
 from trimtab_agent.liveness.fleet import Review
 from trimtab_agent.liveness.slurm import SlurmNode, SlurmView
@@ -64,6 +65,8 @@ def fetch(config: Config) -> dict[str, Any]:
             channel.settimeout(TIMEOUT)
             channel.connect(str(_socket_path(config)))
             return dict(json.load(stream))
+    except PermissionError as error:
+        raise MisuseError(f"cannot open {_socket_path(config)}; run this as root") from error
     except (OSError, ValueError) as error:
         where = f"it runs on {config.monitor_address} as trimtab-liveness-monitor.service"
         raise TrimtabError(f"no monitor answers here ({error}); {where}") from error
