@@ -10,7 +10,7 @@ from lightkube.resources import core_v1
 from ansible_collections.trimtab.hpc.plugins.module_utils.cordoner_settings import Settings
 from trimtab_agent.cordoner.api import CONFLICT, Api, ApiFaultError, field
 from trimtab_agent.cordoner.decide import Outcome, Verdict, describe, judge
-from trimtab_agent.cordoner.holds import CapReachedError, Holds, gpu_pods
+from trimtab_agent.cordoner.holds import ATTEMPTS, CapReachedError, Holds, gpu_pods
 from trimtab_agent.cordoner.nodes import Node
 from trimtab_agent.cordoner.notices import Notices
 from trimtab_agent.cordoner.pods import Holder, Rejection, with_pod
@@ -21,7 +21,6 @@ _EXPLAINED = {
     Outcome.OTHER_ERROR: "NumaNotTheCause",
 }
 _REMINDER = 600
-_ATTEMPTS = 5
 
 
 class Engine:
@@ -53,8 +52,8 @@ class Engine:
         """Deal with a node's open rejections. What an error leaves open is due again in a second."""
         self._due[name] = time.monotonic() + 1
         self.at_cap.discard(name)
-        if not any(self._try(name) for _ in range(_ATTEMPTS)):
-            raise ApiFaultError(f"cannot cordon {name}: it changed under each of {_ATTEMPTS} attempts", CONFLICT)
+        if not any(self._try(name) for _ in range(ATTEMPTS)):
+            raise ApiFaultError(f"cannot cordon {name}: it changed under each of {ATTEMPTS} attempts", CONFLICT)
         if not self._open[name]:
             del self._open[name], self._due[name]
 

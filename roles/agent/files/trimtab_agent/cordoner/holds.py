@@ -20,6 +20,7 @@ from trimtab_agent.cordoner.notices import Notices
 from trimtab_agent.cordoner.pods import Holder, Rejection, format_time, holders
 
 log = logging.getLogger(__name__)
+ATTEMPTS = 5
 
 
 class CapReachedError(Exception):
@@ -30,6 +31,7 @@ class Hold(NamedTuple):
     node: Node
     since: float
     pod: str
+    resources: tuple[str, ...]
 
 
 def marked_nodes(api: Api, fresh: bool) -> list[Node]:
@@ -43,6 +45,11 @@ def ours(nodes: list[Node]) -> dict[str, Hold]:
 def gpu_pods(api: Api, node: str, settings: Settings, fresh: bool = False) -> list[Holder]:
     fields = f"{field('spec.nodeName', node)},status.phase!=Failed,status.phase!=Succeeded"
     return holders((api.find if fresh else api.cached)(core_v1.Pod, fields), settings.resources)
+
+
+def awaited(api: Api, hold: Hold, settings: Settings, fresh: bool = False) -> list[Holder]:
+    """The pods that keep a node held."""
+    return gpu_pods(api, hold.node.name, settings._replace(resources=hold.resources or settings.resources), fresh)
 
 
 def release_all(api: Api, dry_run: bool) -> Iterator[str]:
@@ -69,17 +76,21 @@ class Holds:
         self._api, self._notices, self._settings = api, notices, settings
         #: Replaced, never changed, because the metrics thread reads it.
         self.held: dict[str, Hold] = {}
+        #: What a dry run would be holding, so that it too keeps to the cap.
+        self._imagined: dict[str, Hold] = {}
         self.actions = Counter(cordon=0, uncordon=0, disown=0)
 
     def take(self, node: Node, rejection: Rejection, why: str) -> bool:
         """Cordon a node. False if it has changed since it was read."""
         cap, now = self._settings.max_nodes, time.time()
-        if len({*self.held, *ours(marked_nodes(self._api, fresh=False))} - {node.name}) >= cap:
+        if len({*self.held, *self._imagined, *ours(marked_nodes(self._api, fresh=False))} - {node.name}) >= cap:
             raise CapReachedError
         if self._settings.dry_run:
-            log.info("Node %s: would cordon (dry run). %s", node.name, why)
+            if node.name not in self._imagined:
+                log.info("Node %s: would cordon (dry run). %s", node.name, why)
+                self._imagined[node.name] = Hold(node, now, str(rejection.pod), self._settings.resources)
             return True
-        patched = self._api.patch_node(node.name, cordon_patch(node, rejection.pod, now))
+        patched = self._api.patch_node(node.name, cordon_patch(node, rejection.pod, self._settings.resources, now))
         if not patched:
             return False
         node = Node.read(patched)
@@ -95,6 +106,9 @@ class Holds:
         """Read the marks afresh. Returns the nodes for `tend`."""
         nodes = marked_nodes(self._api, fresh=False)
         self.held = ours(nodes)
+        for name in [name for name, hold in self._imagined.items() if not self._remaining(hold)]:
+            log.info("Node %s: would uncordon (dry run)", name)
+            del self._imagined[name]
         return nodes
 
     def tend(self, node: Node) -> None:
@@ -102,19 +116,21 @@ class Holds:
             self._notices.tell(node.reference, "NumaCordonUnreadable", f"Left alone: it is {node.claim.value}.", "mark")
         elif node.claim is Claim.LOST:
             self._let_go(node, "disown", "NumaCordonDisowned", f"No longer held: it was {node.claim.value}.")
-        elif remaining := self._remaining(node):
+        elif remaining := self._remaining(self.held[node.name]):
             self._warn_if_overdue(self.held[node.name], remaining)
         else:
             self._let_go(node, "uncordon", "NumaUncordoned", "Uncordoned: its GPU pods have drained.")
 
-    def _remaining(self, node: Node) -> list[Holder]:
+    def _remaining(self, hold: Hold) -> list[Holder]:
         """The cache is good enough to keep a node, but not to give it back."""
-        return gpu_pods(self._api, node.name, self._settings) or gpu_pods(self._api, node.name, self._settings, True)
+        return awaited(self._api, hold, self._settings) or awaited(self._api, hold, self._settings, fresh=True)
 
     def _step_back_if_over_cap(self, node: Node) -> None:
         """Another copy may have taken another node at the same moment. Of any two, at least the later sees both."""
-        self.held = ours(marked_nodes(self._api, fresh=True))
-        if node.name in self.held and len(self.held) > self._settings.max_nodes:
+        for _ in range(ATTEMPTS):  # The Node is about to change: a controller taints whatever is cordoned.
+            self.held = ours(marked_nodes(self._api, fresh=True))
+            if node.name not in self.held or len(self.held) <= self._settings.max_nodes:
+                return
             node = self.held[node.name].node
             if self._api.patch_node(node.name, release_patch(node, node.released_at)):
                 self._drop(node)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from enum import Enum
 from typing import Any, NamedTuple
@@ -37,6 +37,8 @@ def _spec_fields(writer: Object) -> Object:
 class Record(NamedTuple):
     since: float
     pod: str
+    #: What the cordon was for. Settings may change, or differ between copies, while it stands.
+    resources: tuple[str, ...]
 
 
 class Node(NamedTuple):
@@ -85,7 +87,7 @@ class Node(NamedTuple):
         with suppress(AttributeError, KeyError, TypeError, ValueError):
             stored = json.loads(self.annotations[RECORD])
             if stored["version"] == RECORD_VERSION:
-                return Record(parse_time(stored["since"]), stored["pod"])
+                return Record(parse_time(stored["since"]), stored["pod"], tuple(map(str, stored.get("resources", ()))))
         return None
 
     @property
@@ -97,9 +99,9 @@ class Node(NamedTuple):
         return Claim.OURS if self.record else Claim.UNREADABLE
 
 
-def cordon_patch(node: Node, pod: Reference, now: float) -> dict[str, Any]:
+def cordon_patch(node: Node, pod: Reference, resources: Sequence[str], now: float) -> dict[str, Any]:
     """Like every patch here, it names the version that was read, so the server refuses it if the Node has changed."""
-    record = json.dumps({"version": RECORD_VERSION, "since": format_time(now), "pod": str(pod)})
+    record = json.dumps({"version": RECORD_VERSION, "since": format_time(now), "pod": str(pod), "resources": resources})
     return {
         "metadata": {"resourceVersion": node.version, "labels": {HELD_LABEL: "true"}, "annotations": {RECORD: record}},
         "spec": {"unschedulable": True},

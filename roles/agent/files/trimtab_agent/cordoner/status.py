@@ -9,7 +9,7 @@ from typing import Any
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.cordoner_settings import Settings
 from trimtab_agent.cordoner.api import Api
-from trimtab_agent.cordoner.holds import gpu_pods, marked_nodes, ours
+from trimtab_agent.cordoner.holds import awaited, marked_nodes, ours
 from trimtab_agent.cordoner.nodes import Claim
 from trimtab_agent.cordoner.pods import format_time
 
@@ -34,7 +34,7 @@ def gather(api: Api, settings: Settings) -> dict[str, Any]:
             "since": format_time(hold.since),
             "overdue": time.time() - hold.since > settings.warn_after,
             "rejected_pod": hold.pod,
-            "gpu_pods": [str(holder.pod) for holder in gpu_pods(api, name, settings)],
+            "gpu_pods": [str(holder.pod) for holder in awaited(api, hold, settings)],
         }
         for name, hold in ours(nodes).items()
     ]
