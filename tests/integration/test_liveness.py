@@ -1,6 +1,7 @@
 """The monitor and its agents as real processes, with real links to cut and a real slurmctld. Time is scaled down."""
 
 import json
+import os
 import signal
 import sys
 import time
@@ -9,6 +10,7 @@ from contextlib import contextmanager
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.alerts import assert_rules_match
 from tests.liveness_site import FAST, site, until
 
 NODES = ("n1", "n2", "n3")
@@ -174,3 +176,52 @@ def test_an_agent_with_another_key_is_not_heard():
         until(lambda: "no reply from the monitor" in cluster.log("n1"))
         assert cluster.verdict("n1") == "unknown"
         assert cluster.status()["reports"]["forged"]
+
+
+def test_a_node_that_slurm_will_not_resume_holds_up_no_other():
+    with running(drain=True, max_drained="3") as cluster:
+        wrapper = cluster.folder / "bin/scontrol"
+        refusal = 'case "$*" in *"n1 State=UNDRAIN") echo Invalid node state specified >&2; exit 1; esac\nexec'
+        wrapper.write_text(wrapper.read_text().replace("exec", refusal))
+        cluster.link("n1", up=False)
+        until(lambda: drained(cluster, "n1"))
+        cluster.link("n1", up=True)
+        until(lambda: "Invalid node state" in "".join(cluster.status()["problems"]))
+        cluster.link("n2", up=False)
+        until(lambda: drained(cluster, "n2"))
+        cluster.monitor.kill()
+        released = cluster.run("head", *cluster.liveness("head", "release"), check=False)
+        assert (released.returncode, released.stdout) == (1, "resumed n2\n")
+        assert "NodeName=n1 State=UNDRAIN` failed: Invalid node state" in released.stderr
+
+
+def test_the_messages_for_a_damaged_state_an_ordinary_user_and_no_route():
+    with site("n1") as cluster:
+        state = cluster.folder / "state/state.json"
+        state.parent.mkdir(mode=0o700)
+        state.write_text('{"version": 1, "nodes": {"n1": {}}}')
+        cluster.configure("head", **FAST)
+        refused = cluster.run("head", *cluster.liveness("head", "monitor"), check=False)
+        assert refused.stderr.startswith(f"trimtab: {state} is damaged")
+
+        os.chown(state.parent, 1, 1)
+        powerless = ["setpriv", "--bounding-set=-all", *cluster.liveness("head", "status")]
+        assert "run this as root" in cluster.run("head", *powerless, check=False).stderr
+
+        cluster.add("n1")
+        cluster.run("n1", "ip", "address", "flush", "dev", "eth0")
+        cluster.start_agent("n1", **FAST)
+        until(lambda: "cannot send to 10.99.0.1 UDP port 9742: Network is unreachable" in cluster.log("n1"))
+
+
+def test_the_monitor_exports_what_the_alert_rules_name():
+    with running(max_window=FAST["stall"], mass_silence="100%") as cluster:
+        cluster.add("n4")
+        cluster.start_agent("n4", **FAST)
+        until(lambda: cluster.verdict("n4") in SOUND)
+        cluster.link("n1", up=False)
+        cluster.agents["n2"].send_signal(signal.SIGSTOP)
+        cluster.agents["n3"].terminate()
+        until(lambda: [cluster.verdict(name) for name in NODES] == ["dead", "stalled", "unknown"])
+        text = cluster.run("head", sys.executable, "-c", GET, "http://127.0.0.1:9743/metrics").stdout
+        assert_rules_match("liveness", text)

@@ -11,7 +11,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.tagger_config import TaggerConfig
+from tests.alerts import assert_rules_match
 from tests.ec2 import StandIn
+from tests.kube.processes import free_port
 from tests.tagger_support import JOB, Head, address, eventually
 from trimtab_agent.tagger.decide import Job
 from trimtab_agent.tagger.slurm import SlurmCluster
@@ -43,8 +45,7 @@ def fetch(port, path):
 
 
 def test_a_job_from_hook_to_metrics_and_through_a_kill(head, ec2, instances, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     head.configure(metrics_port=port)
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(str(tmp_path / "notify"))
@@ -184,3 +185,13 @@ def test_private_data_is_not_mistaken_for_an_idle_cluster(head, monkeypatch, pri
     monkeypatch.setattr(os, "geteuid", lambda: uid)
     cluster = SlurmCluster(TaggerConfig(slurm_conf=head.settings["slurm_conf"]))
     assert ("PrivateData hides jobs" in cluster.blind_spot()) == hidden
+
+
+def test_the_tagger_exports_what_the_alert_rules_name(head, ec2, instances):
+    port = free_port()
+    ec2.proxy.buckets = {"CreateTags": (0, 0)}
+    head.configure(metrics_port=port)
+    head.set_jobs([Job(7, ("n0",), "ann", "gpu")])
+    head.start()
+    eventually(lambda: "throttling" in (head.status()["last_error"] or ""))
+    assert_rules_match("tagger", fetch(port, "/metrics"))

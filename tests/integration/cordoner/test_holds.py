@@ -1,12 +1,14 @@
 """Ownership, draining and races, on the real API server. The nodes here have no kubelet; the tests write for it."""
 
 import json
+import socket
 
 import pytest
 from lightkube.resources.core_v1 import Node, Pod
 from lightkube.types import PatchType
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.cordoner_settings import Settings
+from tests.alerts import assert_rules_match
 from tests.kube.workloads import (
     container,
     cordoned,
@@ -198,3 +200,61 @@ class TestRaces:
             self.take(Overtaken(Settings(kubeconfig=str(cordoner.kubeconfig))), mine)
         assert (cordoned(cluster, mine.name), cordoned(cluster, theirs.name)) == (False, True)
         assert marks(cluster.admin.get(Node, mine.name)) == {}
+
+    def test_the_node_changes_while_the_excess_cordon_is_lifted(self, cluster, cordoner, api):
+        """As it does in a real cluster, where a controller taints each node that is cordoned."""
+        mine, theirs = self.new_node(cluster), self.new_node(cluster)
+        changes = [
+            lambda: self.take(api, theirs),
+            lambda: patch_node(cluster, mine.name, {"metadata": {"labels": {"touched": "yes"}}}),
+        ]
+
+        class Overtaken(Api):
+            def patch_node(inner, name, patch):
+                if changes:
+                    changes.pop(0)()
+                return super().patch_node(name, patch)
+
+        with pytest.raises(CapReachedError):
+            self.take(Overtaken(Settings(kubeconfig=str(cordoner.kubeconfig))), mine)
+        assert (cordoned(cluster, mine.name), cordoned(cluster, theirs.name)) == (False, True)
+
+
+def test_a_dry_run_keeps_to_the_cap_and_names_a_node_once(cluster, cordoner):
+    service = cordoner.start("--dry-run", "--max-nodes", 1)
+    first, holders = fragmented(cluster)
+    service.until_logged(f"{first}: would cordon")
+    paper_rejection(cluster, first)
+    second, _ = fragmented(cluster)
+    service.until(lambda: f"Node {second}" in service.output(), "a verdict")
+    assert f"{second}: Fragmented, but not cordoned" in service.output()
+    drain(cluster, holders)
+    service.until_logged(f"{second}: would cordon")
+    assert service.output().count(f"{first}: would cordon") == service.output().count(f"{first}: would uncordon") == 1
+    assert not cordoned(cluster, second)
+
+
+def test_a_taken_metrics_port_stops_no_cordon(cluster, cordoner):
+    with socket.create_server(("127.0.0.1", 0)) as squatter:
+        service = cordoner.start("--metrics-port", squatter.getsockname()[1])
+        name, _ = fragmented(cluster)
+        service.until(lambda: cordoned(cluster, name), "a cordon")
+    service.until_logged("metrics: working again")
+
+
+def test_a_copy_for_other_gpus_does_not_uncordon_a_node_that_still_has_ours(cluster, cordoner):
+    name, holders = fragmented(cluster)
+    cordoner.run("run", "--once")
+    cordoner.run("run", "--once", "--resources", "amd.com/gpu")
+    assert cordoned(cluster, name)
+    assert holders[0].metadata.name in cordoner.run("status", "--resources", "amd.com/gpu")
+    drain(cluster, holders)
+    cordoner.run("run", "--once", "--resources", "amd.com/gpu")
+    assert not cordoned(cluster, name)
+
+
+def test_the_cordoner_exports_what_the_alert_rules_name(cluster, cordoner):
+    fragmented(cluster)
+    service = cordoner.start()
+    service.until_judged("fragmented")
+    assert_rules_match("cordoner", service.get("/metrics")[1])
