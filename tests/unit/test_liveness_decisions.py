@@ -332,3 +332,14 @@ def test_nodes_that_an_admin_set_aside_and_turned_off_do_not_hide_a_death(record
     world.run(600)
     world.cut.add("n1")
     assert world.run(30)[-1] == verdict
+
+
+def test_two_hosts_under_one_name_are_no_proof_of_health_but_a_reboot_is():
+    world = World()
+    world.agents["n1"] = Reporter(KEY, "n1", "next boot")
+    assert set(world.run(10)) == {"healthy"}
+    world.agents["clone"] = Reporter(KEY, "n1", "another host")
+    assert set(world.run(60)[1:]) == {"unknown"}
+    assert "two hosts report under this name, clone and n1" in world.review.findings["n1"].evidence
+    del world.agents["clone"]
+    assert world.run(20)[-1] == "healthy"

@@ -44,6 +44,15 @@ class Review(NamedTuple):
     ask_slurm_after: float = -math.inf  # A view of Slurm older than this cannot explain the latest silence.
 
 
+def _watch_for_rival(before: Node, node: Node) -> None:
+    """A host never returns to an earlier boot id. If a name does, two hosts share it, as clones of one image may."""
+    node.former_boot, node.rival, node.rival_at = before.former_boot, before.rival, before.rival_at
+    if node.boot != before.boot:
+        node.former_boot = before.boot
+        if node.boot == before.former_boot:
+            node.rival, node.rival_at = before.address, node.heard_at
+
+
 class Fleet:
     def __init__(self, config: Config, key: bytes) -> None:
         self._config, self._key = config, key
@@ -66,9 +75,10 @@ class Fleet:
         self.reports["accepted" if fresh else "stale"] += 1
         if fresh:
             evidence = wire.Evidence.read(report["evidence"])
-            self.nodes[name] = Node(
-                address, now, evidence, report["boot"], report["stopped"], answers=report["stopped"]
-            )
+            node = Node(address, now, evidence, report["boot"], report["stopped"], answers=report["stopped"])
+            if name in self.nodes:
+                _watch_for_rival(self.nodes[name], node)
+            self.nodes[name] = node
         if fresh or name not in self._tickets:
             self._tickets[name] = os.urandom(12).hex()
         return wire.seal(self._key, wire.REPLY, {"nonce": report["nonce"], "ticket": self._tickets[name], "ok": fresh})
@@ -123,6 +133,9 @@ class Fleet:
         node, config = self.nodes.get(name), self._config
         if node is None:
             return UNKNOWN, slurm.nodes[name].away or "no report yet; is its agent running, and the port open?"
+        if node.rival and now - node.rival_at < config.dead_after:
+            hosts = " and ".join(sorted((node.address, node.rival)))
+            return UNKNOWN, f"two hosts report under this name, {hosts}; give each its own node_name"
         if not silent:
             return (
                 judge_report(node.evidence, config) if node.boot else (UNKNOWN, "no report since the monitor started")

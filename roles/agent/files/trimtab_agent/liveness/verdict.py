@@ -24,6 +24,9 @@ class Node:
     answers: bool = False  # Its kernel answered the last probe.
     misses: int = 0  # Probes in a row with no answer.
     condemned: bool = False  # Found dead or stalled during this silence.
+    former_boot: str = ""
+    rival: str = ""  # The address of another host that reports under this name.
+    rival_at: float = 0
 
 
 def window(evidence: Evidence, config: Config) -> float:
