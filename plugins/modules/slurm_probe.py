@@ -104,7 +104,7 @@ from pathlib import Path
 from ansible.module_utils.basic import AnsibleModule
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
-from ansible_collections.trimtab.hpc.plugins.module_utils.probe.job import Placement
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.job import Placement, end_with_the_caller
 from ansible_collections.trimtab.hpc.plugins.module_utils.probe.launch import probe_launch
 from ansible_collections.trimtab.hpc.plugins.module_utils.reporting import failing_cleanly
 from ansible_collections.trimtab.hpc.plugins.module_utils.slurm.install import require_slurm
@@ -132,6 +132,7 @@ def main() -> None:
     if module.check_mode:
         module.exit_json(status="skipped", reason="check mode submits no job", nodes=[], unused={})
     wish = Placement((), params["partition"], params["account"], params["reservation"], params["user"])
+    end_with_the_caller()
     try:
         slurm = require_slurm(Path(params["path"]) if params["path"] else None)
         result = probe_launch(slurm, wish, params["max_nodes"], timeout)

@@ -1,9 +1,15 @@
 import pytest
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.collectives import launcher
 from ansible_collections.trimtab.hpc.plugins.module_utils.probe.job import Outcome
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.ladder import measure, sizes
 from ansible_collections.trimtab.hpc.plugins.module_utils.probe.launch import judge
-from ansible_collections.trimtab.hpc.plugins.module_utils.probe.nodes import choose
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.node.traffic import rdma_sent
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.nodes import choose, gpus_in_gres
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.request import Thresholds
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.sdiag import added, parse_sdiag, queries
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.validation import hooks_of, out_of_order, users_to_try
 
 STATES = ["IDLE", "IDLE+CLOUD", "IDLE+CLOUD+POWERED_DOWN", "IDLE~", "MIXED", "IDLE+DRAIN", "IDLE*", "IDLE+RESERVED"]
 NODES = [{"NodeName": f"n{i}", "State": state, "Partitions": "all,closed"} for i, state in enumerate(STATES)]
@@ -48,3 +54,101 @@ def test_the_verdict(outcome, status, reason):
     result = judge(outcome, ["a", "b"], 9)
     assert result["status"] == status
     assert reason in result["reason"]
+
+
+def test_the_ladder_doubles_and_ends_on_all_nodes():
+    assert [list(sizes(*given)) for given in [(1,), (8,), (11,), (11, 3)]] == [
+        [1],
+        [1, 2, 4, 8],
+        [1, 2, 4, 8, 11],
+        [3, 6, 11],
+    ]
+
+
+def test_a_wait_in_the_queue_is_no_slow_launch():
+    outcome = Outcome([(30.5, "trimtab-task a")], exit_status=0, freed=31, queued=30)
+    rung = measure(outcome, ["a"], 120, Thresholds())
+    assert (rung["status"], rung["launch_seconds"], rung["release_seconds"]) == ("passed", 0.5, 0.5)
+
+
+def sdiag(at, **counts):
+    rows = "".join(f"\t{name:<40}( 2003) count:{count:<6} ave_time:2 total_time:9\n" for name, count in counts.items())
+    users = "Remote Procedure Call statistics by user\n\troot (       0) count:162    ave_time:970\n"
+    return parse_sdiag(
+        f"DBD Agent queue size: 3\nRemote Procedure Call statistics by message type\n{rows}\n{users}", at
+    )
+
+
+def test_a_launchs_rpcs_leave_out_our_own_and_the_usual_ones():
+    before = sdiag(0, REQUEST_JOB_INFO=10, REQUEST_STATS_INFO=1)
+    after = sdiag(2, REQUEST_JOB_INFO=40, REQUEST_STATS_INFO=2, MESSAGE_EPILOG_COMPLETE=4)
+    rpcs = added(before, after, polls=3, background={"REQUEST_JOB_INFO": 5})
+    assert (rpcs, queries(rpcs), after.dbd_queue) == ({"REQUEST_JOB_INFO": 17, "MESSAGE_EPILOG_COMPLETE": 4}, 17, 3)
+    assert added(after, before, 0, {}) is None
+
+
+def test_real_sdiag_output(samples):
+    for release in ("24.11.7", "26.05.2"):
+        counters = parse_sdiag((samples / f"outputs/sdiag-{release}.txt").read_text())
+        assert (counters.rpcs["MESSAGE_NODE_REGISTRATION_STATUS"], counters.dbd_queue) == (20, 0)
+
+
+@pytest.mark.parametrize(
+    ("gres", "gpus"),
+    [("(null)", 0), ("gpu:8", 8), ("gpu:a100:2(S:0,1),gpu:t4:1,shard:16", 3), ("gpu:1g.10gb:7(S:0)", None)],
+)
+def test_gpus_in_gres(gres, gpus):
+    assert gpus_in_gres({"Gres": gres}) == gpus
+
+
+@pytest.mark.parametrize(
+    ("state", "reason", "broken"),
+    [
+        ("DOWN+NOT_RESPONDING", "Not responding [slurm@2026-01-02T03:04:05]", True),
+        ("IDLE+DRAIN", "Prolog error [root@2026-01-02T03:04:05]", True),
+        ("IDLE+DRAIN+INVALID_REG", "Low RealMemory", True),
+        ("DOWN", "new disks [root@2026-01-02T03:04:05]", False),
+        ("DOWN+DRAIN+NOT_RESPONDING", "new disks [root@2026-01-02T03:04:05]", False),
+        ("IDLE+CLOUD+POWERED_DOWN+NOT_RESPONDING", "", False),
+        ("ALLOCATED", "", False),
+    ],
+)
+def test_a_node_that_an_admin_took_out_is_no_fault(state, reason, broken):
+    assert out_of_order({"State": state, "Reason": reason}) == broken
+
+
+def test_jobs_run_as_nobody_only_where_no_site_script_can_act_on_that_user():
+    hooks = hooks_of({"epilog[0]": "/a", "epilog[1]": "/b", "prolog": "(null)", "epilogmsgtime": "2000 usec"})
+    assert hooks == {"Epilog": ["/a", "/b"]}
+    assert users_to_try("admin", {}, "root") == ["admin", "nobody", "root"]
+    assert users_to_try(None, hooks, "root") == ["root"]
+    assert users_to_try("admin", {}, "ann") == ["ann"]
+
+
+def test_thresholds_as_people_write_them():
+    limits = Thresholds.parse({"Launch_Time": "1.5m", "read_rate": " 200MB/s", "slow_factor": 2.5})
+    assert (limits.launch_time, limits.read_rate, limits.slow_factor) == (90, 200e6, 2.5)
+    for given, cause in [({"lanch_time": 1}, "did you mean launch_time"), ({"nic_drops": "many"}, "not a number")]:
+        with pytest.raises(TrimtabError, match=cause):
+            Thresholds.parse(given)
+
+
+def test_each_mpi_gets_its_launcher():
+    offered = "MPI plugin types are...\n\tnone\n\tpmix\n\tpmi2\n"
+    assert [launcher(offered, name) for name in ("libmpi.so.40", "libmpich.so.12")] == ["pmix", "pmi2"]
+    assert launcher("none", "libmpi.so.40") is None
+
+
+def test_synthetic_rdma_counters(tmp_path):
+    files = {
+        "mlx5_0/ports/1/state": "4: ACTIVE",
+        "mlx5_0/ports/1/counters/port_xmit_data": "10",
+        "mlx5_1/ports/1/state": "1: DOWN",
+        "efa_0/ports/1/state": "4: ACTIVE",
+        "efa_0/ports/1/hw_counters/tx_bytes": "7",
+    }
+    for name, text in files.items():
+        path = tmp_path / "sys/class/infiniband" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    assert rdma_sent(tmp_path) == {"mlx5_0": 40, "efa_0": 7}

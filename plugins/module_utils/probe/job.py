@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 import os
 import pwd
+import select
 import selectors
 import signal
 import subprocess
+import threading
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,7 +22,7 @@ from ..errors import TrimtabError
 from ..hostlist import compress
 from ..slurm.install import Slurm
 
-MAX_OUTPUT = 16 << 20
+MAX_OUTPUT = 64 << 20
 # How long after the deadline we may spend on asking why and on cancelling.
 CLEANUP_SECONDS = 10
 _ENDED = {"COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE"}
@@ -33,6 +35,7 @@ class Placement:
     account: str | None = None
     reservation: str | None = None
     user: str | None = None
+    srun_options: Sequence[str] = ()
 
 
 @dataclass
@@ -46,34 +49,105 @@ class Outcome:
     job_id: str | None = None
     state: str = ""
     reason: str = ""
+    queued: float = 0  # The wait for the scheduler, if srun said that there was one.
+    # Each time that the job was seen to be COMPLETING, with the nodes that it still held.
+    completing: list[tuple[float, str]] = field(default_factory=list)
+    polls: int = 0  # Our own calls of squeue.
 
 
-def run_job(slurm: Slurm, placement: Placement, command: Sequence[str], timeout: float) -> Outcome:
-    """Run one task on each node."""
+class Job:
+    """A running srun. What is sent goes to the standard input of every task."""
+
+    def __init__(self, srun: subprocess.Popen[bytes], started: float, timeout: float) -> None:
+        assert srun.stdin
+        assert srun.stdout
+        assert srun.stderr
+        self.outcome, self.started, self.deadline = Outcome(), started, started + timeout
+        self._srun, self._input = srun, srun.stdin
+        self._unsent, self._partial, self._errors, self._size = b"", b"", b"", 0
+        self._selector = selectors.PollSelector()
+        self._selector.register(srun.stdout, selectors.EVENT_READ)
+        self._selector.register(srun.stderr, selectors.EVENT_READ)
+        os.set_blocking(self._input.fileno(), False)
+
+    def send(self, line: str) -> None:
+        if not self._unsent:
+            self._selector.register(self._input, selectors.EVENT_WRITE)
+        self._unsent += f"{line}\n".encode()
+
+    def listen(self, done: Callable[[], bool], seconds: float = math.inf) -> None:
+        """Take output until `done`, the end of srun, the job's deadline, or `seconds` from now."""
+        limit = min(self.deadline, time.monotonic() + seconds)
+        while not done() and self._selector.get_map() and (left := limit - time.monotonic()) > 0:
+            for key, _ in self._selector.select(left):
+                if key.fileobj is self._input:
+                    self._write()
+                elif chunk := os.read(key.fd, 65536):
+                    self._take(chunk, is_error=key.fileobj is self._srun.stderr)
+                else:
+                    self._selector.unregister(key.fileobj)
+
+    def finish(self) -> None:
+        if self._unsent:
+            self._selector.unregister(self._input)
+        self._input.close()
+        self.listen(lambda: False)
+        with suppress(subprocess.TimeoutExpired):
+            self.outcome.exit_status = self._srun.wait(max(self.deadline - time.monotonic(), 0))
+
+    def _write(self) -> None:
+        try:
+            self._unsent = self._unsent[os.write(self._input.fileno(), self._unsent) :]
+        except BrokenPipeError:
+            self._unsent = b""
+        if not self._unsent:
+            self._selector.unregister(self._input)
+
+    def _take(self, chunk: bytes, *, is_error: bool) -> None:
+        now = time.monotonic() - self.started
+        self._size += len(chunk)
+        if is_error:
+            self._errors = (self._errors + chunk)[-2000:]
+            self.outcome.errors = self._errors.decode(errors="replace").strip()
+            if b"has been allocated resources" in chunk:
+                self.outcome.queued = now
+        elif self._size < MAX_OUTPUT:
+            *whole, self._partial = (self._partial + chunk).split(b"\n")
+            self.outcome.lines += [(now, line.decode(errors="replace")) for line in whole]
+
+
+def run_job(
+    slurm: Slurm,
+    placement: Placement,
+    command: Sequence[str],
+    timeout: float,
+    options: Sequence[str] = (),
+    talk: Callable[[Job], None] = lambda _: None,
+) -> Outcome:
+    """Run one task on each node. `talk` has the job until it returns; then the tasks' input ends."""
     name = f"trimtab-probe-{uuid.uuid4().hex[:12]}"
-    outcome = Outcome()
     started = time.monotonic()
-    with _ending_on_signal():
+    with ending_on_signal():
         srun = subprocess.Popen(
-            [slurm.program("srun"), *_options(name, placement, timeout), *command],
-            stdin=subprocess.DEVNULL,
+            [slurm.program("srun"), *_options(name, placement, timeout), *options, *command],
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            cwd="/",
-            env={"PATH": SYSTEM_PATH, "LC_ALL": "C", **slurm.environment},
-            **_as_user(placement.user),
+            **as_user(placement.user, slurm.environment),
         )
+        job = Job(srun, started, timeout)
         try:
-            _collect(srun, outcome, started, started + timeout)
-            _await_free(slurm, name, outcome, started, started + timeout)
+            talk(job)
+            job.finish()
+            _await_free(slurm, name, job.outcome, started, job.deadline)
         finally:
-            if outcome.freed is None:
+            if job.outcome.freed is None:
                 with suppress(TrimtabError):
                     slurm.run("scancel", f"--name={name}", timeout=CLEANUP_SECONDS)
             with suppress(subprocess.TimeoutExpired):
                 srun.wait(2)
             srun.kill()
-    return outcome
+    return job.outcome
 
 
 def _options(name: str, placement: Placement, timeout: float) -> list[str]:
@@ -88,23 +162,25 @@ def _options(name: str, placement: Placement, timeout: float) -> list[str]:
         f"--immediate={math.ceil(timeout) + CLEANUP_SECONDS}",
         f"--time={math.ceil(timeout / 60) + 1}",
         *(f"--{option}={value}" for option, value in optional.items() if value),
+        *placement.srun_options,
     ]
 
 
-def _as_user(user: str | None) -> dict[str, Any]:
-    if not user:
-        return {}
+def as_user(user: str | None, environment: dict[str, str]) -> dict[str, Any]:
+    """Popen's arguments for a program that runs as this user, with nothing of our own environment."""
     try:
-        account = pwd.getpwnam(user)
+        account = pwd.getpwnam(user) if user else pwd.getpwuid(os.geteuid())
     except KeyError:
         raise TrimtabError(f"there is no user {user} to run the probe as") from None
+    env = {"PATH": SYSTEM_PATH, "LC_ALL": "C", "HOME": account.pw_dir, "USER": account.pw_name, **environment}
     if account.pw_uid == os.geteuid():
-        return {}
-    return {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": os.getgrouplist(user, account.pw_gid)}
+        return {"cwd": "/", "env": env}
+    groups = os.getgrouplist(account.pw_name, account.pw_gid)
+    return {"cwd": "/", "env": env, "user": account.pw_uid, "group": account.pw_gid, "extra_groups": groups}
 
 
 @contextmanager
-def _ending_on_signal() -> Iterator[None]:
+def ending_on_signal() -> Iterator[None]:
     def leave(number: int, _frame: object) -> None:
         raise SystemExit(128 + number)
 
@@ -116,34 +192,24 @@ def _ending_on_signal() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _collect(srun: subprocess.Popen[bytes], outcome: Outcome, started: float, deadline: float) -> None:
-    assert srun.stdout
-    assert srun.stderr
-    partial, errors, size = b"", b"", 0
-    with selectors.DefaultSelector() as selector:
-        for stream in (srun.stdout, srun.stderr):
-            selector.register(stream, selectors.EVENT_READ)
-        while selector.get_map() and (left := deadline - time.monotonic()) > 0:
-            for key, _ in selector.select(left):
-                chunk = os.read(key.fd, 65536)
-                size += len(chunk)
-                if not chunk:
-                    selector.unregister(key.fileobj)
-                elif key.fileobj is srun.stderr:
-                    errors = (errors + chunk)[-2000:]
-                elif size < MAX_OUTPUT:
-                    *whole, partial = (partial + chunk).split(b"\n")
-                    outcome.lines += [(time.monotonic() - started, line.decode(errors="replace")) for line in whole]
-    outcome.errors = errors.decode(errors="replace").strip()
-    with suppress(subprocess.TimeoutExpired):
-        outcome.exit_status = srun.wait(max(deadline - time.monotonic(), 0))
+def end_with_the_caller() -> None:
+    """Ctrl-C on the controller sends a module no signal. It only closes the other end of our output."""
+
+    def watch() -> None:
+        poller = select.poll()
+        poller.register(1, 0)
+        poller.poll()
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _await_free(slurm: Slurm, name: str, outcome: Outcome, started: float, deadline: float) -> None:
     """A job stays COMPLETING until its last node has run the epilog."""
     pause = 0.05
     while True:
-        query = ("--all", "--noheader", "--states=all", f"--name={name}", "--format=%i|%T|%r")
+        query = ("--all", "--noheader", "--states=all", f"--name={name}", "--format=%i|%T|%N|%r")
+        outcome.polls += 1
         try:
             patience = max(deadline - time.monotonic(), CLEANUP_SECONDS)
             row = slurm.run("squeue", *query, timeout=patience).stdout.strip()
@@ -151,7 +217,9 @@ def _await_free(slurm: Slurm, name: str, outcome: Outcome, started: float, deadl
             outcome.reason = str(error)
             return
         if row:
-            outcome.job_id, outcome.state, outcome.reason = row.split("|", 2)
+            outcome.job_id, outcome.state, held, outcome.reason = row.split("|", 3)
+            if outcome.state == "COMPLETING":
+                outcome.completing.append((time.monotonic() - started, held))
         if outcome.exit_status is not None and (not row or outcome.state in _ENDED):
             outcome.freed = time.monotonic() - started
             return

@@ -16,10 +16,20 @@ REGISTRATION_SECONDS = 15
 TASK = ("/bin/sh", "-c", 'echo "trimtab-task $SLURMD_NODENAME"')
 
 
-def find_nodes(slurm: Slurm, wish: Placement, max_nodes: int | None, timeout: float) -> Choice:
+def registered_nodes(slurm: Slurm, timeout: float) -> list[dict[str, str]]:
     patience = time.monotonic() + min(REGISTRATION_SECONDS, timeout / 4)
     while any(map(is_registering, nodes := controller.live_nodes(slurm, timeout))) and time.monotonic() < patience:
         time.sleep(0.5)
+    return nodes
+
+
+def why_no_nodes(choice: Choice) -> str:
+    others = "; ".join(f"{names}: {why}" for why, names in choice.unused.items())
+    return "no node is idle and powered up in an open partition" + (f" ({others})" if others else "")
+
+
+def find_nodes(slurm: Slurm, wish: Placement, max_nodes: int | None, timeout: float) -> Choice:
+    nodes = registered_nodes(slurm, timeout)
     return choose(nodes, controller.live_partitions(slurm, timeout), wish.partition, max_nodes, wish.reservation)
 
 
@@ -27,10 +37,8 @@ def probe_launch(slurm: Slurm, wish: Placement, max_nodes: int | None, timeout: 
     deadline = time.monotonic() + timeout
     choice = find_nodes(slurm, wish, max_nodes, timeout)
     if not choice.nodes:
-        others = "; ".join(f"{names}: {why}" for why, names in choice.unused.items())
-        reason = "no node is idle and powered up in an open partition" + (f" ({others})" if others else "")
         status = "failed" if choice.all_broken else "skipped"
-        return {"status": status, "reason": reason, "nodes": [], "unused": choice.unused}
+        return {"status": status, "reason": why_no_nodes(choice), "nodes": [], "unused": choice.unused}
     placement = replace(wish, nodes=choice.nodes, partition=choice.partition)
     outcome = run_job(slurm, placement, TASK, max(deadline - time.monotonic(), 1))
     return {**judge(outcome, choice.nodes, timeout), "partition": choice.partition, "unused": choice.unused}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from ..scontrol_output import node_states
 
 # Flags that say what a node is, and nothing against using it.
 _HARMLESS = {"CLOUD", "DYNAMIC", "DYNAMIC_NORM", "DYNAMIC_FUTURE"}
-_BROKEN = {"DOWN", "UNKNOWN", "NOT_RESPONDING", "INVALID_REG", "INVAL"}
+BROKEN = {"DOWN", "UNKNOWN", "NOT_RESPONDING", "INVALID_REG", "INVAL"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def choose(
     free: dict[str, list[str]] = defaultdict(list)
     unused: dict[str, list[str]] = defaultdict(list)
     for node in nodes:
-        if why := _obstacle(node, reservation):
+        if why := obstacle(node, reservation):
             unused[why].append(node["NodeName"])
         else:
             for name in node.get("Partitions", "").split(","):
@@ -52,7 +53,7 @@ def choose(
 
     candidates = [partition] if partition else list(partitions)
     best = max(candidates, key=lambda name: (len(usable(name)), partitions[name].get("Default") == "YES"), default=None)
-    all_broken = bool(nodes) and all(node_states(n) & _BROKEN and "CLOUD" not in node_states(n) for n in nodes)
+    all_broken = bool(nodes) and all(node_states(n) & BROKEN and "CLOUD" not in node_states(n) for n in nodes)
     passed_over = {why: compress(names) for why, names in unused.items()}
     return Choice(best, usable(best) if best else [], passed_over, all_broken)
 
@@ -62,7 +63,7 @@ def is_registering(node: dict[str, str]) -> bool:
     return node_states(node) - _HARMLESS - {"NOT_RESPONDING"} == {"UNKNOWN"}
 
 
-def _obstacle(node: dict[str, str], reservation: str | None) -> str | None:
+def obstacle(node: dict[str, str], reservation: str | None) -> str | None:
     states = node_states(node) - _HARMLESS - ({"RESERVED", "MAINTENANCE"} if reservation else set())
     if reservation and node.get("ReservationName", reservation) != reservation:
         return "in another reservation"
@@ -72,3 +73,12 @@ def _obstacle(node: dict[str, str], reservation: str | None) -> str | None:
         return None
     said = "+".join(sorted(states - {"IDLE"})).lower().replace("_", " ")
     return f"{said} ({node['Reason']})" if node.get("Reason") and states & {"DOWN", "DRAIN", "FAIL"} else said
+
+
+def gpus_in_gres(node: dict[str, str]) -> int | None:
+    """None where the GPUs are cut into MIG slices, whose number says nothing of the cards."""
+    entries = [entry.split(":") for entry in re.sub(r"\(.*?\)", "", node.get("Gres", "")).split(",")]
+    gpus = [entry for entry in entries if entry[0] == "gpu"]
+    if any(re.search(r"\dg\.\d+gb", part) for entry in gpus for part in entry):
+        return None
+    return sum(int(entry[-1]) if entry[-1].isdecimal() else 1 for entry in gpus)

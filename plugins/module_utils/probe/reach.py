@@ -1,0 +1,40 @@
+"""Whether a daemon's port takes a connection from this host."""
+
+from __future__ import annotations
+
+import socket
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+PATIENCE = 3
+RESTART_SECONDS = 3
+
+
+def knock(address: str, port: int) -> str:
+    """open, refused, unresolved, or silent."""
+    try:
+        socket.create_connection((address, port), PATIENCE).close()
+    except (socket.gaierror, UnicodeError):
+        return "unresolved"
+    except ConnectionRefusedError:
+        return "refused"
+    except OSError:
+        return "silent"
+    return "open"
+
+
+def knock_all(ports: Mapping[str, tuple[str, int]]) -> dict[str, str]:
+    """A closed port gets a second try, since a daemon may be restarting."""
+
+    def twice(where: tuple[str, int]) -> str:
+        if (answer := knock(*where)) != "refused":
+            return answer
+        time.sleep(RESTART_SECONDS)
+        return knock(*where)
+
+    pool = ThreadPoolExecutor(128)
+    try:
+        return dict(zip(ports, pool.map(twice, ports.values())))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,68 @@
+"""A folder on shared storage that lasts only as long as we do."""
+
+from __future__ import annotations
+
+import os
+import pwd
+import select
+import subprocess
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from ..errors import TrimtabError
+from ..hardware.mounts import filesystem_of
+from .job import as_user
+
+PATIENCE = 30
+# A process of its own does all the writing, as the probe's user. So a hung mount cannot hang us, and the folder goes
+# when that process's input ends, even if we were killed outright.
+KEEPER = """
+trap '' HUP INT TERM PIPE
+mkdir -m 700 -- "$1" || exit
+trap 'rm -rf -- "$1"' EXIT
+dd if=/dev/urandom of="$1/data" bs=1M count="$2" iflag=fullblock conv=fsync status=none || exit
+echo done
+read -r _ && : >"$1/new" && echo done && read -r _
+"""
+
+
+def shared_home(user: str) -> str | None:
+    home = pwd.getpwnam(user).pw_dir
+    with suppress(OSError, TrimtabError):
+        if filesystem_of(Path(home)).shared:
+            return home
+    return None
+
+
+class Scratch:
+    def __init__(self, parent: str, user: str, mebibytes: int) -> None:
+        self.path = str(Path(parent, f".trimtab-probe-{uuid.uuid4().hex[:12]}"))
+        self._keeper = subprocess.Popen(
+            ["/bin/sh", "-c", KEEPER, "sh", self.path, str(mebibytes)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            bufsize=0,
+            start_new_session=True,
+            **as_user(user, {}),
+        )
+
+    def await_written(self) -> None:
+        assert self._keeper.stdout
+        if not select.select([self._keeper.stdout], [], [], PATIENCE)[0]:
+            raise TrimtabError(f"a write got no answer in {PATIENCE} s")
+        if os.read(self._keeper.stdout.fileno(), 5) != b"done\n":
+            raise TrimtabError(self._keeper.stdout.readline().decode(errors="replace").rpartition(": ")[2].strip())
+
+    def publish(self) -> None:
+        """Make the file `new`."""
+        assert self._keeper.stdin
+        self._keeper.stdin.write(b"\n")
+        self.await_written()
+
+    def close(self) -> None:
+        assert self._keeper.stdin
+        self._keeper.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._keeper.wait(5)

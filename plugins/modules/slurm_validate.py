@@ -1,0 +1,128 @@
+#!/usr/bin/python
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Probe a cluster with real jobs."""
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: slurm_validate
+short_description: Probe a cluster with real jobs, and return what was seen
+version_added: 0.1.0
+author: The Trimtab maintainers
+description:
+  - Run it on the head node. It reaches the other nodes only through Slurm, and needs nothing installed on them.
+  - It only observes. M(trimtab.hpc.validation_report) judges; the role C(trimtab.hpc.probe) runs both.
+  - Uses only idle, powered-up nodes, and leaves no job or file behind.
+attributes:
+  check_mode:
+    description: Checks the options and submits nothing.
+    support: full
+options:
+  level:
+    description: V(full) adds repeated launches, reads, MPI and NCCL.
+    type: str
+    choices: [quick, full]
+    default: quick
+  partition:
+    description: By default, the open partition with the most idle nodes.
+    type: str
+  account:
+    description: The account to charge.
+    type: str
+  reservation:
+    description: Run within this reservation, on its nodes.
+    type: str
+  user:
+    description:
+      - Who submits. By default, the first whose job Slurm accepts of the user that Ansible logged in as, C(nobody)
+        (unless the site has a Prolog or an Epilog) and root.
+    type: str
+  srun_options:
+    description: More long options for each job, such as V(--qos=high).
+    type: list
+    elements: str
+    default: []
+  max_nodes:
+    description: Use at most this many nodes; 0 means all that are idle.
+    type: int
+    default: 8
+  timeout:
+    description: The deadline of each job.
+    type: str
+    default: 2m
+  shared_dir:
+    description: A folder that the head and the nodes share, and the user may write in. By default, a shared home.
+    type: str
+  read_paths:
+    description: Files or folders that each node checks and reads at the full level, such as a model's checkpoint.
+    type: list
+    elements: str
+    default: []
+  setup:
+    description: Commands for a login shell to run on each node first, such as V(module load openmpi).
+    type: str
+  mpi_type:
+    description: The value for C(srun --mpi). By default, the one that suits the MPI library.
+    type: str
+  nccl_binary:
+    description: The path of nccl-tests' C(all_reduce_perf) on the nodes, where it is not found by itself.
+    type: str
+  scripts:
+    description: Scripts on the controller, to run on each node. Exit status 0 passes, 3 warns and 77 skips.
+    type: list
+    elements: str
+    default: []
+  thresholds:
+    description: Limits by name, as docs/validation.md lists them.
+    type: dict
+    default: {}
+  path:
+    description: The slurm.conf to use, where it is not found by itself.
+    type: path
+  _payload:
+    description: Internal. The action plugin sets it.
+    type: dict
+"""
+
+EXAMPLES = r"""
+- name: Probe 64 GPU nodes in full
+  trimtab.hpc.slurm_validate:
+    level: full
+    partition: gpu
+    max_nodes: 64
+    read_paths: [/fsx/models/current]
+  register: probes
+"""
+
+RETURN = r"""
+seen:
+  description: The observations, for M(trimtab.hpc.validation_report). Their layout is internal.
+  returned: success
+  type: dict
+"""
+
+from pathlib import Path
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.job import end_with_the_caller
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.request import OPTIONS, Request
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.validation import Validation
+from ansible_collections.trimtab.hpc.plugins.module_utils.reporting import failing_cleanly
+from ansible_collections.trimtab.hpc.plugins.module_utils.slurm.install import require_slurm
+
+
+def main() -> None:
+    # no_log keeps the program and the site's scripts out of the host's log.
+    module = AnsibleModule({**OPTIONS, "_payload": {"type": "dict", "no_log": True}}, supports_check_mode=True)
+    params = module.params
+    if not params["_payload"]:
+        module.fail_json(msg="Call this by its full name, trimtab.hpc.slurm_validate, so that its action plugin runs.")
+    end_with_the_caller()
+    with failing_cleanly(module):
+        slurm = require_slurm(Path(params["path"]) if params["path"] else None)
+        module.exit_json(changed=False, seen=Validation(slurm, Request.parse(params), params["_payload"]).run())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+"""The program that probe jobs carry, run here as srun would run it. tests/faults runs it under Slurm."""
+
+import json
+import os
+import pwd
+import struct
+import subprocess
+import sys
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import pytest
+
+from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.job import Job
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.scratch import Scratch
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.session import BOOT, FIND_PYTHON, Session
+from ansible_collections.trimtab.hpc.plugins.plugin_utils.validation.payload import payload, program
+from tests.storage.stale import stale_mount
+from tests.storage.stalled import stalled_file
+
+ME = pwd.getpwuid(os.geteuid()).pw_name
+
+
+@contextmanager
+def started(python):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    env = {"PATH": "/usr/bin:/bin", "SLURMD_NODENAME": "here"}
+    with subprocess.Popen(["/bin/sh", "-c", FIND_PYTHON, "sh", BOOT, python], env=env, cwd="/", **pipes) as task:
+        job = Job(task, time.monotonic(), 120)
+        yield Session(job, ["here"], program())
+        job.finish()
+    assert (job.outcome.exit_status, job.outcome.errors) == (0, "")
+    assert all(len(line) < 1024 for _, line in job.outcome.lines)
+
+
+@pytest.fixture(scope="module")
+def ask():
+    with started(sys.executable) as session:
+        yield lambda step, seconds=20, **arguments: session.ask(step, seconds, **arguments)["here"]
+
+
+def test_a_node_without_python_says_so():
+    with started("/bin/false") as session:
+        assert (session.nodes, session.unfit) == ([], {"here": "it has no Python 3.9 or later"})
+
+
+def test_a_stale_mount_is_told_from_a_missing_one_and_the_folder_goes(ask, tmp_path):
+    with stale_mount(tmp_path) as view, closing(Scratch(str(tmp_path), ME, 1)) as scratch:
+        scratch.await_written()
+        folder = str(view / Path(scratch.path).name)
+        assert ask("look", folder=folder)["value"] is False
+        scratch.publish()
+        found = ask("watch", folder=folder, patience=0.2)["value"]
+        assert (found["seconds"], found["cached"], found["mount"]) == (None, True, str(view))
+        assert "does not exist" in ask("look", folder=f"{folder}-elsewhere")["error"]
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_that_cannot_be_made_says_why(tmp_path):
+    with closing(Scratch(str(tmp_path / "none"), ME, 1)) as scratch, pytest.raises(TrimtabError, match="No such file"):
+        scratch.await_written()
+
+
+def test_a_hung_mount_ends_the_step_and_not_the_session(ask):
+    with stalled_file(stall=["lookup"]) as path:
+        assert ask("look", 0.5, folder=str(path))["hung"]
+    assert abs(ask("clock")["value"] - time.time()) < 60
+
+
+def test_truncated_shards_come_back_in_a_reply_of_several_lines(ask, tmp_path):
+    header = json.dumps({"w": {"dtype": "U8", "shape": [99], "data_offsets": [0, 99]}}).encode()
+    for number in range(9):
+        (tmp_path / f"{'é' * 50}{number}.safetensors").write_bytes(struct.pack("<Q", len(header)) + header)
+    found = ask("read", paths=[str(tmp_path)], budget=5)["value"]
+    assert [fault["kind"] for fault in found["faults"]] == ["truncated"] * 5
+
+
+def test_a_sites_script_saved_on_windows_runs_and_a_stuck_one_is_ended(ask, tmp_path):
+    (tmp_path / "warn.sh").write_bytes(b"\xef\xbb\xbf#!/bin/sh\r\necho $SLURMD_NODENAME is warm\r\nexit 3\r\n")
+    (tmp_path / "stuck.sh").write_text("#!/bin/sh\nsleep 100\n")
+    texts = payload(list(tmp_path.iterdir()))["scripts"]
+    assert ask("script", text=texts["warn.sh"], timeout=10)["value"] == {"status": 3, "output": "here is warm"}
+    assert ask("script", text=texts["stuck.sh"], timeout=0.2)["value"]["status"] is None
+    (tmp_path / "bare").write_text("echo hello\n")
+    with pytest.raises(TrimtabError, match="must start with a line such as"):
+        payload([tmp_path / "bare"])
