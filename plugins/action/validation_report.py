@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Judges a validation and writes its report on the controller. The options are in modules/validation_report.py."""
+
+from __future__ import annotations
+
+import json
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from ansible.plugins.action import ActionBase
+
+from ansible_collections.trimtab.hpc.plugins.plugin_utils.validation.formats import write
+from ansible_collections.trimtab.hpc.plugins.plugin_utils.validation.report import build, lines, tuning_rows
+
+OPTIONS = {
+    "seen": {"type": "dict", "required": True},
+    "audits": {"type": "list", "elements": "dict", "default": []},
+    "cluster": {"type": "dict", "default": {}},
+    "plan": {"type": "dict", "default": {}},
+    "knobs": {"type": "dict", "default": {}},
+    "pending": {"type": "list", "elements": "str", "default": []},
+    "dest": {"type": "path", "default": "reports/latest"},
+}
+
+
+class ActionModule(ActionBase):  # type: ignore[misc]
+    _supports_check_mode = True
+    _requires_connection = False
+
+    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        super().run(tmp, task_vars)
+        _, given = self.validate_argument_spec(OPTIONS)
+        options = json.loads(json.dumps(given))  # Plain values, free of Ansible's lazy containers.
+        cluster = {"name": "cluster", "slurm": None, "mode": None, **options["cluster"]}
+        now = datetime.now(timezone.utc).isoformat(timespec="seconds")
+        tuning = tuning_rows(options["plan"], options["knobs"])
+        report = build(options["seen"], options["audits"], cluster, tuning, options["pending"], now)
+        result = {"changed": False, "lines": lines(report)}
+        if not self._task.check_mode:
+            folder = Path(options["dest"]).absolute()
+            try:
+                write(report, folder)
+                result["lines"] = [*lines(report), f"Report: {folder / 'report.html'}"]
+            except OSError as error:  # The verdict is still worth having.
+                result["warnings"] = [f"The report could not be written to {folder}: {error}"]
+        return {**result, **{key: report[key] for key in ("verdict", "headline", "findings", "probes")}}

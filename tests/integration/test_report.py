@@ -1,0 +1,91 @@
+"""The report's files, and its page in Chromium."""
+
+import json
+import re
+from xml.etree import ElementTree
+
+import pytest
+
+from ansible_collections.trimtab.hpc.plugins.plugin_utils.validation.formats import write
+from tests.browser import chromium, show
+from tests.observations import healthy, report, rung
+
+MARKUP = "</td><img/src=x/onerror=document.title=1>&amp;{{7*7}}"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as session:
+        yield session
+
+
+def select(browser, selector):
+    return browser.find_elements("css selector", selector)
+
+
+def troubled(count):
+    seen = healthy(count)
+    steps = seen["survey"]["steps"]
+    steps["equipment"]["n5"]["value"]["gpus"] = 7
+    for node in list(steps["read"])[6::97]:
+        steps["read"][node]["value"].update(rate=8 << 20, seconds=8)
+    return seen
+
+
+def test_junit_keeps_skipped_apart_from_passed(tmp_path):
+    write(found := report(troubled(8)), tmp_path)
+    suite = ElementTree.parse(tmp_path / "junit.xml").find("testsuite")
+    kinds = {case.get("name"): case[0].tag for case in suite.iter("testcase")}
+    assert (kinds["gpus"], kinds["nccl"], kinds["launch"]) == ("failure", "skipped", "system-out")
+    assert (suite.get("failures"), suite.get("skipped")) == ("1", str(found["counts"]["skipped"]))
+
+
+def test_the_previous_launches_outlast_a_skipped_run_and_stay_with_their_cluster(tmp_path):
+    def previous(found):
+        write(found, tmp_path)
+        return json.loads((tmp_path / "report.json").read_text())["previous"]
+
+    (tmp_path / "report.json").write_text("[cut short")
+    assert previous(report(healthy(2))) is None
+    assert previous(report({"level": "quick", "thresholds": healthy()["thresholds"], "no_jobs": "busy"}))
+    assert [step["size"] for step in previous(report(healthy()))["ladder"]] == [1, 2]
+    assert previous({**report(healthy()), "cluster": {"name": "other", "slurm": None}}) is None
+
+
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1160), ("dark", 390)])
+def test_the_page_stays_readable_at_2000_nodes(browser, tmp_path, scheme, width):
+    write(report(healthy(2000)), tmp_path)
+    seen = troubled(2000)
+    seen["ladder"][-1] = rung(2000, lambda _: 8)
+    write(report(seen), tmp_path)
+    show(browser, tmp_path / "report.html", scheme, width)
+    assert select(browser, "h1")[0].text == "GPUs are missing on n5."
+    assert [part.get_attribute("id") for part in select(browser, "section")] == [
+        "findings",
+        "launches",
+        "nodes",
+        "probes",
+        "tuning",
+    ]
+    assert [len(select(browser, f"figure:first-child .{run} circle")) for run in ("now", "before")] == [12, 12]
+    assert (len(select(browser, ".map .warning")), len(select(browser, ".groups tr"))) == (21, 3)
+    assert select(browser, ".map")[0].size["height"] < 500 * 1160 / width
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= width
+    assert browser.execute_script("return performance.getEntriesByType('resource')") == []
+    red = int(re.findall(r"\d+", select(browser, "body")[0].value_of_css_property("background-color"))[0])
+    assert (red < 128) == (scheme == "dark")
+    select(browser, "#each summary")[0].click()
+    select(browser, "#filter")[0].send_keys("N1999")
+    assert [row.text.split()[0] for row in select(browser, "#each tbody tr:not([hidden])")] == ["n1999"]
+
+
+def test_node_names_and_job_output_stay_text(browser, tmp_path):
+    seen = json.loads(json.dumps(healthy()).replace('"n2"', json.dumps(MARKUP)))
+    seen["scripts"] = ["check.sh"]
+    seen["survey"]["steps"]["script:check.sh"] = {MARKUP: {"value": {"status": 1, "output": f"\x1b[2J\0{MARKUP}"}}}
+    write(report(seen), tmp_path)
+    show(browser, tmp_path / "report.html")
+    assert (browser.title, select(browser, "img")) == ("synthetic: validation failed", [])
+    assert MARKUP in select(browser, "h1")[0].text
+    assert select(browser, "article li")[0].text == f"{MARKUP}: \ufffd[2J\ufffd{MARKUP}"
+    assert MARKUP in ElementTree.parse(tmp_path / "junit.xml").find(".//failure").get("message")

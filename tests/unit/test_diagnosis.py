@@ -1,0 +1,180 @@
+"""The diagnosis on synthetic observations. tests/faults plants real faults."""
+
+import pytest
+
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.collectives import parse_nccl
+from ansible_collections.trimtab.hpc.plugins.plugin_utils.validation.report import lines
+from tests.observations import FLOOD, healthy, names, report, rung
+
+# Synthetic: written for this test in the layout that nccl-tests prints. No GPU produced it.
+NCCL = """# nThread 1 nGpus 8 minBytes 67108864 maxBytes 1073741824 step: 4(factor) warmup iters: 5 iters: 20
+#                                                              out-of-place                       in-place
+#       size         count      type   redop    root     time   algbw   busbw #wrong     time   algbw   busbw #wrong
+#        (B)    (elements)                               (us)  (GB/s)  (GB/s)            (us)  (GB/s)  (GB/s)
+    67108864      16777216     float     sum      -1   1651.5   40.64   80.00      0   1651.5   40.64   80.00      0
+  1073741824     268435456     float     sum      -1    21139   50.79  100.00      0    21139   50.79  100.00      0
+# Out of bounds values : 0 OK
+# Avg bus bandwidth    : 90
+#"""
+
+
+def top(seen, *audit):
+    first = report(seen, *audit)["findings"][0]
+    return first["rule"], first["severity"], first["nodes"]
+
+
+def status(seen, probe):
+    return next((found["status"], found["reason"]) for found in report(seen)["probes"] if found["name"] == probe)
+
+
+def flooded():
+    seen = healthy()
+    seen["cluster"]["hooks"] = {"Prolog": [FLOOD["path"]]}
+    seen["ladder"] = [rung(size, lambda _, size=size: size * size / 4, queries=size * size) for size in (1, 2, 4, 8)]
+    return seen
+
+
+def test_a_healthy_cluster_has_no_finding_and_old_ena_counts_are_no_fault():
+    found = report(healthy())
+    assert (found["verdict"], found["findings"]) == ("passed", [])
+    assert "900 packets before" in status(healthy(), "ena")[1]
+
+
+def test_a_flood_is_one_cause_with_its_lines_and_the_rest_are_its_symptoms():
+    seen = flooded()
+    seen["nics"]["after"]["eth0"]["ena"]["linklocal_allowance_exceeded"] = 5000
+    seen["nics"]["after"]["eth0"]["dropped"] = 900
+    seen["accounting"]["queue"] = [10, 4000]
+    seen["survey"]["steps"]["names"]["n2"]["value"]["head"]["seconds"] = 5
+    (finding,) = report(seen, FLOOD)["findings"]
+    assert "/etc/slurm/prolog.sh, line 7" in finding["cause"]
+    assert "RPCs for one launch grow faster than its nodes: 6 on 1, 10 on 2, 24 on 4, 76 on 8" in finding["evidence"][1]
+    assert len(finding["symptoms"]) == 5
+    assert "MessageTimeout or a larger head node only hides it" in finding["next_step"]
+
+
+def test_a_flood_that_the_audit_cannot_find_is_not_pinned_on_a_line():
+    (finding,) = report(flooded())["findings"]
+    assert (finding["rule"], finding["certain"]) == ("rpc-flood", False)
+    assert "cannot tell" in finding["cause"]
+
+
+def test_one_slow_node_is_not_blamed_on_a_flood_that_has_not_begun():
+    seen = flooded()
+    seen["ladder"] = [rung(1), rung(2), rung(4, lambda node: 30 if node == "n3" else 0.2)]
+    found = [(finding["rule"], finding["nodes"]) for finding in report(seen, FLOOD)["findings"]]
+    assert found == [("slow-prolog", ["n3"]), ("hook-flood", [])]
+
+
+@pytest.mark.parametrize(
+    ("hooks", "rule", "certain"), [({"Epilog": ["/e"]}, "slow-epilog", True), ({}, "slow-release", False)]
+)
+def test_a_slow_release_names_the_node_and_the_epilog_if_there_is_one(hooks, rule, certain):
+    seen = healthy()
+    seen["cluster"]["hooks"] = hooks
+    seen["ladder"][2:] = [rung(4, held={"n1": 0.1, "n3": 20, "n4": 1})]
+    (finding,) = report(seen)["findings"]
+    assert (finding["rule"], finding["nodes"], finding["certain"]) == (rule, ["n3"], certain)
+    assert ("not clear" in finding["cause"]) != certain
+
+
+def test_a_node_that_cannot_resolve_the_head_explains_its_own_slow_release():
+    seen = healthy()
+    seen["cluster"]["hooks"] = {"Epilog": ["/e"]}
+    seen["ladder"][2:] = [{**rung(4, held={"n3": 20}), "unresolved": ["n3"]}]
+    (finding,) = report(seen)["findings"]
+    assert (finding["rule"], finding["nodes"]) == ("head-unresolved", ["n3"])
+    assert finding["symptoms"] == ["The Epilog /e is slow on n3"]
+
+
+@pytest.mark.parametrize(
+    ("step", "value", "rule", "severity"),
+    [
+        ("clock", 40.0, "clock-skew", "warning"),
+        ("config", "Different Ours=0x1 Slurmctld=0x2", "config-differs", "warning"),
+        ("munge", {"error": "Invalid credential"}, "munge-refuses", "failed"),
+        ("equipment", {"gpus": 7}, "gpus-missing", "failed"),
+        ("equipment", {"gpus": 9}, "gpus-unlisted", "warning"),
+        ("names", {"n1": {"seconds": 0, "error": "unknown"}}, "peer-unresolved", "warning"),
+        ("visibility", {"seconds": None, "waited": 5}, "stale-mount", "warning"),
+        ("visibility", {"seconds": None, "cached": False}, "mount-broken", "failed"),
+        ("read", {"rate": 8 << 20, "seconds": 8}, "slow-reader", "warning"),
+        ("read", {"faults": [{"path": "/fsx/a", "kind": "hung", "message": "no answer"}]}, "unreadable-file", "failed"),
+    ],
+)
+def test_one_odd_node_is_named(step, value, rule, severity):
+    seen = healthy()
+    reply = seen["survey"]["steps"][step]["n5"]
+    reply["value"] = {**reply["value"], **value} if isinstance(value, dict) else value
+    assert top(seen) == (rule, severity, ["n5"])
+    assert [node["name"] for node in report(seen)["nodes"] if node["status"] != "passed"] == ["n5"]
+
+
+@pytest.mark.parametrize("step", ["clock", "config", "munge", "equipment", "names", "visibility", "read"])
+def test_silence_never_passes(step):
+    seen = healthy()
+    seen["survey"]["steps"][step] = {node: {"error": "the node gave no answer", "sent": 0} for node in names(8)}
+    assert top(seen)[2] == names(8)
+
+
+def test_if_all_clocks_are_off_alike_it_is_the_heads():
+    seen = healthy()
+    for reply in seen["survey"]["steps"]["clock"].values():
+        reply["value"] += 60
+    assert top(seen) == ("clock-skew", "warning", ["head"])
+
+
+def test_mpi_over_tcp_beside_a_fast_network():
+    seen = healthy()
+    seen["mpi"]["replies"]["n2"]["value"]["rdma"] = ["mlx5_0"]
+    assert top(seen) == ("mpi-on-tcp", "warning", ["n2"])
+
+
+@pytest.mark.parametrize(
+    ("output", "floor", "expected", "said"),
+    [
+        (NCCL, 0, "passed", "90.0 GB/s of bus bandwidth on 64 GPUs"),
+        (NCCL, 200e9, "warning", "NCCL is slow"),
+        (f"{NCCL}\n{NCCL}", 0, "passed", "within each node only"),
+        (NCCL.replace("0 OK", "248 FAILED"), 0, "failed", "wrong sums"),
+        ("n1: Test NCCL failure common.cu:1005 'unhandled system error'", 0, "failed", "does not finish"),
+    ],
+)
+def test_synthetic_nccl_output(output, floor, expected, said):
+    seen = healthy()
+    seen["thresholds"]["nccl_bus_rate"] = floor
+    seen["nccl"] = {"nodes": names(8), "gpus": 8, "exit_status": 0, "errors": "", **parse_nccl(output.splitlines())}
+    assert status(seen, "nccl")[0] == expected
+    assert said in status(seen, "nccl")[1]
+
+
+def test_synthetic_ena_counters_count_only_when_they_grow():
+    seen = healthy()
+    seen["nics"]["after"]["eth0"]["ena"]["bw_out_allowance_exceeded"] += 40
+    assert top(seen) == ("ena-throttled", "warning", ["head"])
+    seen["nics"]["before"]["eth0"]["ena"] = {}
+    assert status(seen, "ena") == ("skipped", "its driver is too old to count allowances")
+
+
+def test_a_cluster_with_no_free_node_is_not_proven():
+    seen = {key: value for key, value in healthy().items() if key not in ("survey", "mpi", "nccl")}
+    seen.update(ladder=[], ports={}, states=dict.fromkeys(names(8), "allocated"), no_jobs="no node is idle")
+    found = report(seen)
+    assert found["verdict"] == "skipped"
+    assert {probe["name"] for probe in found["probes"] if probe["status"] == "passed"} == {"accounting", "nic", "ena"}
+    assert {"Launch probe skipped: no node is idle", "Not probed: n[1-8] allocated"} <= set(lines(found))
+
+
+@pytest.mark.parametrize(
+    ("state", "answer", "rule", "severity"),
+    [
+        ("unknown", "open", "node-unregistered", "warning"),
+        ("down+not responding", "refused", "slurmd-dead", "failed"),
+        ("drain (Prolog error)", "open", "node-down", "failed"),
+    ],
+)
+def test_a_cluster_with_no_working_node_fails_unless_its_nodes_have_yet_to_register(state, answer, rule, severity):
+    seen = {key: value for key, value in healthy(1).items() if key not in ("survey", "mpi", "nccl")}
+    seen.update(ladder=[], chosen=[], broken=["n1"], all_broken=True, states={"n1": state})
+    seen["ports"]["n1"]["answer"] = answer
+    assert top(seen) == (rule, severity, ["n1"])
