@@ -10,7 +10,7 @@
         msg: "{{ groups | trimtab.hpc.run_summary(hostvars, ansible_play_hosts) }}"
       run_once: true
 
-    - name: Fail if the probe did
+    - name: Fail if a probe did
       ansible.builtin.fail:
-        msg: "The launch probe failed: {{ probe_launch.reason }}"
-      when: probe_launch.status | default('') == 'failed'
+        msg: "{{ probe_result.headline }}"
+      when: probe_result.verdict | default('') == 'failed'

@@ -26,10 +26,7 @@ def summary(groups: Groups, hostvars: Mapping[str, Variables], finished: Collect
     lines += [f"Pending: {line}" for line in by_sentence(hosts, _pending)]
     if missed := [host for host in hosts if host not in finished]:
         lines.append(f"Not finished, and so perhaps out of step: {some(missed)}. Run again when they can be included.")
-    if "status" in (probe := head.get("probe_launch", {})):
-        lines.append(f"Launch probe {probe['status']}: {probe['reason']}")
-        lines += [f"Not probed: {names} {why}" for why, names in probe["unused"].items() if probe["nodes"]]
-    return lines
+    return [*lines, *head.get("probe_result", {}).get("lines", ())]
 
 
 def headline(facts: Variables) -> str:

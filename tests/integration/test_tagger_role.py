@@ -22,11 +22,11 @@ def host(tmp_path):
         yield private
 
 
-def play(host, *options, tasks_from="main.yml", then=(), **variables):
-    role = {"ansible.builtin.include_role": {"name": "trimtab.hpc.tagger", "tasks_from": tasks_from}}
+def play(host, *options, **variables):
+    role = {"ansible.builtin.include_role": {"name": "trimtab.hpc.tagger"}}
     settings = {"ansible_python_interpreter": sys.executable, "tagger_enabled": "on", **variables}
     book = host.disk / "play.json"
-    book.write_text(json.dumps([{"hosts": "all", "gather_facts": False, "vars": settings, "tasks": [role, *then]}]))
+    book.write_text(json.dumps([{"hosts": "all", "gather_facts": False, "vars": settings, "tasks": [role]}]))
     return ansible("ansible-playbook", "-i", "localhost,", "-c", "local", book, *options, prefix=host.prefix)
 
 
@@ -54,18 +54,3 @@ def test_check_mode_on_a_bare_head_changes_nothing(host):
     assert done.returncode == 0, done.stdout
     assert "/usr/local/lib/trimtab-tagger would get boto3" in done.stdout
     assert not host.files()
-
-
-@pytest.mark.parametrize(
-    ("script", "verdict"),
-    [
-        ('echo "$*"; exit 1', "tagger verify --within 13s"),
-        ("echo noise >&2; echo not set up >&2; exit 2", "Could not tell whether the tagging hook fired: not set up"),
-    ],
-)
-def test_the_verdict_becomes_a_fact_and_never_fails_the_play(host, script, verdict):
-    host.run(f"cd /usr/local/bin; printf '#!/bin/sh\\n%s\\n' '{script}' >trimtab; chmod +x trimtab")
-    show = {"ansible.builtin.debug": {"msg": "<{{ tagger_hook_verdict }}>"}}
-    done = play(host, tasks_from="verify.yml", then=[show], tagger_verify_within="12.3")
-    assert f"<{verdict}>" in done.stdout
-    assert "changed=0" in done.stdout

@@ -1,4 +1,4 @@
-"""Cached root filesystems: a bare Debian, and a layer over it with Slurm installed."""
+"""Cached root filesystems: a bare Debian, and layers over it with Slurm and MPI installed."""
 
 import fcntl
 import hashlib
@@ -47,16 +47,28 @@ apt-get install --yes --no-install-recommends {SLURM}
 rm /usr/sbin/policy-rc.d
 systemctl disable slurmctld slurmd
 """
+# Only the planted faults need these, so they come from the mirror and stay out of the base image.
+INSTALL_MPI = """
+echo "deb http://deb.debian.org/debian $(. /etc/os-release; echo $VERSION_CODENAME) main" >/tmp/mirror.list
+apt="apt-get --yes -o Dir::Etc::SourceList=/tmp/mirror.list -o Dir::State::Lists=/tmp/lists"
+mkdir -p /tmp/lists/partial
+$apt update
+$apt install --no-install-recommends openmpi-bin libpmix-dev bindfs
+rm -r /tmp/mirror.list /tmp/lists /var/cache/apt/archives/*.deb
+"""
 
 
 def layers(release, slurm=False):
-    """The image's folders, topmost first, built if they are not cached."""
+    """The image's folders, topmost first, built if they are not cached. `slurm="mpi"` adds Open MPI as well."""
     if release not in RELEASES:
         raise LabError(f"unknown release {release!r}; choose from {', '.join(RELEASES)}")
     base = cached(release, BASE + FILL_REPOSITORY, lambda root: _bootstrap(release, root))
     if not slurm:
         return [base]
-    return [cached(f"{release}-slurm", base.name + INSTALL_SLURM, lambda top: _add_slurm(base, top)), base]
+    below = [cached(f"{release}-slurm", base.name + INSTALL_SLURM, lambda top: _add([base], top, INSTALL_SLURM)), base]
+    if slurm != "mpi":
+        return below
+    return [cached(f"{release}-mpi", below[0].name + INSTALL_MPI, lambda top: _add_mpi(below, top)), *below]
 
 
 def cached(name, recipe, build):
@@ -91,9 +103,18 @@ def _bootstrap(release, root: Path):
     _isolated("chroot", root, "sh", "-ec", FILL_REPOSITORY)
 
 
-def _add_slurm(base: Path, top: Path):
+def _add_mpi(below: list[Path], top: Path):
+    """The build needs this machine's resolver, as debootstrap's does. The hosts must not have it."""
+    (top / "etc").mkdir()
+    resolver = Path(shutil.copy("/etc/resolv.conf", top / "etc"))
+    _add(below, top, INSTALL_MPI)
+    resolver.unlink()
+
+
+def _add(below: list[Path], top: Path, commands):
     work, merged = top.with_name("work"), top.with_name("merged")
     work.mkdir()
     merged.mkdir()
     script = 'mount -t overlay overlay -o "$1" "$2"; mount -t proc proc "$2/proc"; chroot "$2" sh -ec "$3"'
-    _isolated("sh", "-ec", script, "sh", f"lowerdir={base},upperdir={top},workdir={work}", merged, INSTALL_SLURM)
+    lower = ":".join(map(str, below))
+    _isolated("sh", "-ec", script, "sh", f"lowerdir={lower},upperdir={top},workdir={work}", merged, commands)

@@ -1,10 +1,15 @@
 ---
 argument_specs:
   main:
-    short_description: Prove a cluster with a real job
+    short_description: Probe a cluster with real jobs, name the causes and write a report
     description:
-      - Run it on one host that can submit jobs, after the preflight role. Leaves the result in C(probe_launch).
+      - Run it on the head node, after the preflight role. It leaves the result in C(probe_result), and does not fail when a probe does.
     options:
+      probe_level:
+        description: V(full) adds repeated launches, reads, MPI and NCCL.
+        type: str
+        choices: [quick, full]
+        default: quick
       probe_partition:
         description: By default, the open partition with the most idle nodes.
         type: str
@@ -18,14 +23,81 @@ argument_specs:
         type: str
         default: ""
       probe_user:
-        description: The user who submits. By default, root.
+        description: Who submits. By default, Ansible's login user, else nobody (unless the site has a Prolog or an Epilog), else root.
         type: str
         default: ""
+      probe_srun_options:
+        description: More long options for each job, such as V(--qos=high).
+        type: list
+        elements: str
+        default: []
       probe_max_nodes:
         description: The most nodes to use; 0 means all that are idle.
         type: int
         default: "{{ 8 if ansible_facts.trimtab.mode == 'adopted' else 0 }}"
       probe_timeout:
-        description: The deadline.
+        description: The deadline of each job.
         type: str
         default: 2m
+      probe_shared_dir:
+        description: A folder that the head and the nodes share, and the user may write in. By default, a shared home.
+        type: str
+        default: ""
+      probe_read_paths:
+        description: Files or folders that each node checks and reads at the full level.
+        type: list
+        elements: str
+        default: []
+      probe_setup:
+        description: Commands for a login shell to run on each node first, such as V(module load openmpi).
+        type: str
+        default: ""
+      probe_mpi_type:
+        description: The value for C(srun --mpi). By default, the one that suits the MPI library.
+        type: str
+        default: ""
+      probe_nccl_binary:
+        description: The path of nccl-tests' C(all_reduce_perf) on the nodes, where it is not found by itself.
+        type: str
+        default: ""
+      probe_scripts:
+        description: Scripts on the controller, to run on each node. Exit status 0 passes, 3 warns and 77 skips.
+        type: list
+        elements: str
+        default: []
+      probe_thresholds:
+        description: Limits by name, as docs/validation.md lists them.
+        type: dict
+        default: {}
+      probe_report_dir:
+        description: The report's folder on the controller. A relative one is taken from where Ansible was started.
+        type: str
+        default: reports/latest
+      probe_compute_hosts:
+        description: Inventory hosts, on one of which the nodes' hooks are read. With none, they are read on this host.
+        type: list
+        elements: str
+        default: []
+      probe_hook_audits:
+        description: Results of M(trimtab.hpc.prolog_audit) from earlier in the run. With none, the role audits the hooks.
+        type: list
+        elements: dict
+        default: []
+      probe_hook_waivers:
+        description: Waivers for that audit.
+        type: list
+        elements: raw
+        default: []
+      probe_plan:
+        description: The Slurm plan that this run applied, for the report.
+        type: dict
+        default: {}
+      probe_knobs:
+        description: The knobs that this run tuned, by host, for the report.
+        type: dict
+        default: {}
+      probe_pending:
+        description: Sentences on what is not yet in force, for the report.
+        type: list
+        elements: str
+        default: []

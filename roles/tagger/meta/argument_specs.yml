@@ -110,13 +110,3 @@ argument_specs:
         type: str
         choices: [none, parallelcluster]
         default: none
-  verify:
-    short_description: Say whether Slurm ran the hook for a job that has just ended
-    description:
-      - Changes nothing, and sets C(tagger_hook_verdict) to one sentence.
-    author: The Trimtab maintainers
-    options:
-      tagger_verify_within:
-        description: The seconds since the job was submitted.
-        type: float
-        required: true
