@@ -18,7 +18,7 @@ attributes:
     support: full
 options:
   partition:
-    description: By default, the open partition with the most idle nodes.
+    description: By default, the default partition, or else the unrestricted one with the most idle nodes.
     type: str
   account:
     description: The account to charge.
@@ -56,7 +56,9 @@ EXAMPLES = r"""
 
 RETURN = r"""
 status:
-  description: V(passed), V(failed), or V(skipped) when no node was free or the job never left the queue.
+  description:
+    V(passed), V(failed), or V(skipped) when no node was free, the job never left the queue, or Slurm
+    refused it and no option said how to submit.
   returned: always
   type: str
 reason:

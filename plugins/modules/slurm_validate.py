@@ -24,7 +24,7 @@ options:
     choices: [quick, full]
     default: quick
   partition:
-    description: By default, the open partition with the most idle nodes.
+    description: By default, the default partition, or else the unrestricted one with the most idle nodes.
     type: str
   account:
     description: The account to charge.
@@ -35,7 +35,7 @@ options:
   user:
     description:
       - Who submits. By default, the first whose job Slurm accepts of the user that Ansible logged in as, C(nobody)
-        (unless the site has a Prolog or an Epilog) and root.
+        and root. With a Prolog or an Epilog, C(bin) takes root's place, and an account that has processes is left out.
     type: str
   srun_options:
     description: More long options for each job, such as V(--qos=high).

@@ -14,8 +14,11 @@ import pytest
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
 from ansible_collections.trimtab.hpc.plugins.module_utils.probe.job import Job
-from ansible_collections.trimtab.hpc.plugins.module_utils.probe.scratch import Scratch
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.request import Request, Thresholds
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.scratch import KEEPER, Scratch
 from ansible_collections.trimtab.hpc.plugins.module_utils.probe.session import BOOT, FIND_PYTHON, Session
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.survey import Survey
+from ansible_collections.trimtab.hpc.plugins.plugin_utils.validation.nodes import judge_script
 from ansible_collections.trimtab.hpc.plugins.plugin_utils.validation.payload import payload, program
 from tests.storage.stale import stale_mount
 from tests.storage.stalled import stalled_file
@@ -26,10 +29,12 @@ ME = pwd.getpwuid(os.geteuid()).pw_name
 @contextmanager
 def started(python):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    env = {"PATH": "/usr/bin:/bin", "SLURMD_NODENAME": "here"}
+    env = {"PATH": "/usr/bin:/bin", "SLURMD_NODENAME": "here", "SLURM_JOB_ID": "7"}
     with subprocess.Popen(["/bin/sh", "-c", FIND_PYTHON, "sh", BOOT, python], env=env, cwd="/", **pipes) as task:
         job = Job(task, time.monotonic(), 120)
-        yield Session(job, ["here"], program())
+        session = Session(job, ["here"], program())
+        assert session.job_id == "7"
+        yield session
         job.finish()
     assert (job.outcome.exit_status, job.outcome.errors) == (0, "")
     assert all(len(line) < 1024 for _, line in job.outcome.lines)
@@ -61,6 +66,40 @@ def test_a_stale_mount_is_told_from_a_missing_one_and_the_folder_goes(ask, tmp_p
 def test_a_folder_that_cannot_be_made_says_why(tmp_path):
     with closing(Scratch(str(tmp_path / "none"), ME, 1)) as scratch, pytest.raises(TrimtabError, match="No such file"):
         scratch.await_written()
+
+
+def test_a_folder_that_is_swapped_for_a_link_leads_no_write_elsewhere(tmp_path):
+    other = tmp_path / "other"
+    other.mkdir()
+    (other / "new").write_text("kept")
+    with closing(Scratch(str(tmp_path), ME, 0)) as scratch:
+        scratch.await_written()
+        Path(scratch.path).rename(tmp_path / "moved")
+        Path(scratch.path).symlink_to(other)
+        scratch.publish()
+        assert (tmp_path / "moved/new").exists()
+    assert ((other / "new").read_text(), list((tmp_path / "moved").iterdir())) == ("kept", [])
+
+
+@pytest.mark.parametrize(
+    "swap", ['ln -s other "$4"', 'command mkdir "$4"; touch "$4/new"', 'install -d -o nobody "$4"']
+)
+def test_a_folder_that_is_swapped_at_once_is_not_used(tmp_path, swap):
+    (tmp_path / "other").mkdir()
+    argv = ["/bin/sh", "-c", f"mkdir() {{ {swap}; }}{KEEPER}", "sh", tmp_path / "probe", "0"]
+    done = subprocess.run(argv, input="\n", capture_output=True, text=True, check=False)
+    assert (done.returncode, "was replaced" in done.stdout) == (1, True)
+    assert (tmp_path / "probe/new").exists() == ("touch" in swap)
+
+
+def test_a_script_that_the_jobs_deadline_cuts_short_is_skipped(tmp_path, monkeypatch):
+    (tmp_path / "slow").write_text("#!/bin/sh\nsleep 20\n")
+    survey = Survey(None, Request(False, None, 120, Thresholds()), {}, {})
+    monkeypatch.setattr(Session, "left", 3)
+    with started(sys.executable) as session:
+        survey._script(session, "slow", payload([tmp_path / "slow"])["scripts"]["slow"])
+    result = judge_script({"survey": survey.seen}, "slow")
+    assert (result.status, result.reason.endswith("raise probe_timeout")) == ("skipped", True)
 
 
 def test_a_hung_mount_ends_the_step_and_not_the_session(ask):

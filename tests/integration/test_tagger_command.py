@@ -58,6 +58,7 @@ def test_a_job_from_hook_to_metrics_and_through_a_kill(head, ec2, instances, tmp
     head.set_jobs([Job(7, ("n0",), "ann", "gpu", comment="Key=project,Value=x \n|8|RUNNING|1|n1|bob|gpu|||\n")])
     subprocess.run(head.prolog, env={}, check=True)
     eventually(lambda: head.status()["tagged_instances"] == 1)
+    assert head.status()["tagged_jobs"] == {"7": 1}
     assert ec2.tags(instances[0])["project"] == "x"
     assert ec2.tags(instances[1]) == {"Name": "Compute"}
     shown = head.trimtab("status")
@@ -74,6 +75,7 @@ def test_a_job_from_hook_to_metrics_and_through_a_kill(head, ec2, instances, tmp
     head.set_jobs([Job(8, ("n1",), "bob", "gpu")])
     head.start()
     eventually(lambda: ec2.tags(instances[0]) == {"Name": "Compute"} and ec2.tags(instances[1]).get(JOB) == "8")
+    eventually(lambda: head.status()["tagged_jobs"] == {"8": 1})
 
 
 def test_verify_waits_for_both_hooks(head):

@@ -156,6 +156,38 @@ def test_synthetic_ena_counters_count_only_when_they_grow():
     assert status(seen, "ena") == ("skipped", "its driver is too old to count allowances")
 
 
+def test_a_head_that_slurm_has_the_address_of_explains_nothing():
+    seen = healthy()
+    seen["cluster"].update(hooks={"Epilog": ["/e"]}, head_address="10.0.0.1")
+    seen["ladder"][2:] = [{**rung(4, held={"n3": 20}), "unresolved": names(8)}]
+    found = [(finding["rule"], finding["symptoms"]) for finding in report(seen)["findings"]]
+    assert found == [("slow-epilog", []), ("head-unresolved", [])]
+
+
+def test_other_peoples_rpcs_do_not_hide_one_slow_node():
+    seen = flooded()
+    seen["ladder"] = [rung(1), rung(2), rung(4, lambda node: 30 if node == "n3" else 0.2, queries=40)]
+    (finding,) = report(seen)["findings"]
+    assert (finding["rule"], finding["nodes"], finding["certain"]) == ("slow-prolog", ["n3"], False)
+
+
+def test_one_slow_launch_on_one_node_proves_no_flood():
+    seen = flooded()
+    assert report(seen, FLOOD)["findings"][0]["certain"]
+    seen["ladder"] = [rung(1, lambda _: 30)]
+    (finding,) = report(seen, FLOOD)["findings"]
+    assert (finding["rule"], finding["certain"]) == ("hook-flood", False)
+
+
+def test_launches_alone_prove_no_cluster():
+    seen = {key: value for key, value in healthy().items() if key not in ("mpi", "nccl")}
+    seen["survey"].update(nodes=[], steps={}, absent=[], not_run="Slurm refused the job (QOSMaxSubmitJobPerUserLimit)")
+    found = report(seen)
+    assert (found["verdict"], found["findings"]) == ("skipped", [])
+    assert "no node was looked at: Slurm refused the job (QOSMax" in found["headline"]
+    assert any(line.startswith("Launch probe passed") for line in lines(found))
+
+
 def test_a_cluster_with_no_free_node_is_not_proven():
     seen = {key: value for key, value in healthy().items() if key not in ("survey", "mpi", "nccl")}
     seen.update(ladder=[], ports={}, states=dict.fromkeys(names(8), "allocated"), no_jobs="no node is idle")

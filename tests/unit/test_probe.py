@@ -1,3 +1,5 @@
+import getpass
+
 import pytest
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
@@ -9,7 +11,12 @@ from ansible_collections.trimtab.hpc.plugins.module_utils.probe.node.traffic imp
 from ansible_collections.trimtab.hpc.plugins.module_utils.probe.nodes import choose, gpus_in_gres
 from ansible_collections.trimtab.hpc.plugins.module_utils.probe.request import Thresholds
 from ansible_collections.trimtab.hpc.plugins.module_utils.probe.sdiag import added, parse_sdiag, queries
-from ansible_collections.trimtab.hpc.plugins.module_utils.probe.validation import hooks_of, out_of_order, users_to_try
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.validation import (
+    hooks_of,
+    out_of_order,
+    users_to_try,
+    users_with_processes,
+)
 
 STATES = ["IDLE", "IDLE+CLOUD", "IDLE+CLOUD+POWERED_DOWN", "IDLE~", "MIXED", "IDLE+DRAIN", "IDLE*", "IDLE+RESERVED"]
 NODES = [{"NodeName": f"n{i}", "State": state, "Partitions": "all,closed"} for i, state in enumerate(STATES)]
@@ -23,7 +30,8 @@ def test_only_idle_powered_up_nodes_of_an_open_partition_are_used():
     assert choice.unused["powered down"] == "n[2-3]"
     assert choose(NODES, PARTITIONS, None, 1).nodes == ["n0"]
     assert choose(NODES, PARTITIONS, "closed", None).nodes == []
-    assert choose(NODES, PARTITIONS, None, None, reservation="mine").nodes == ["n7"]
+    assert choose(NODES, PARTITIONS, None, None, reserved={"n7"}).nodes == ["n7"]
+    assert choose(NODES, PARTITIONS, None, None, reserved={"n1", "n4"}).nodes == ["n1"]
 
 
 def test_a_cluster_with_no_working_node_is_told_from_a_busy_one():
@@ -107,6 +115,8 @@ def test_gpus_in_gres(gres, gpus):
         ("DOWN+NOT_RESPONDING", "Not responding [slurm@2026-01-02T03:04:05]", True),
         ("IDLE+DRAIN", "Prolog error [root@2026-01-02T03:04:05]", True),
         ("IDLE+DRAIN+INVALID_REG", "Low RealMemory", True),
+        ("DOWN+NOT_RESPONDING", "Not responding [root@2026-01-02T03:04:05]", True),
+        ("DOWN+NOT_RESPONDING", "new disks [root@2026-01-02T03:04:05]", False),
         ("DOWN", "new disks [root@2026-01-02T03:04:05]", False),
         ("DOWN+DRAIN+NOT_RESPONDING", "new disks [root@2026-01-02T03:04:05]", False),
         ("IDLE+CLOUD+POWERED_DOWN+NOT_RESPONDING", "", False),
@@ -117,12 +127,50 @@ def test_a_node_that_an_admin_took_out_is_no_fault(state, reason, broken):
     assert out_of_order({"State": state, "Reason": reason}) == broken
 
 
-def test_jobs_run_as_nobody_only_where_no_site_script_can_act_on_that_user():
+def test_no_site_hook_meets_a_job_of_root_or_of_a_daemons_account():
     hooks = hooks_of({"epilog[0]": "/a", "epilog[1]": "/b", "prolog": "(null)", "epilogmsgtime": "2000 usec"})
     assert hooks == {"Epilog": ["/a", "/b"]}
-    assert users_to_try("admin", {}, "root") == ["admin", "nobody", "root"]
-    assert users_to_try(None, hooks, "root") == ["root"]
-    assert users_to_try("admin", {}, "ann") == ["ann"]
+    assert users_to_try("admin", {}, "root", {"nobody"}) == ["admin", "nobody", "root"]
+    assert users_to_try("root", hooks, "root", {"root"}) == ["nobody", "bin"]
+    assert users_to_try("admin", hooks, "root", {"nobody"}) == ["admin", "bin"]
+    assert users_to_try("admin", {}, "ann", ()) == ["ann"]
+    assert getpass.getuser() in users_with_processes()
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [{"AllowAccounts": "lab"}, {"AllowGroups": "adm"}, {"AllowQos": "own"}, {"Hidden": "YES"}, {"RootOnly": "YES"}],
+)
+def test_the_default_partition_comes_first_and_a_restricted_one_only_by_name(limit):
+    members = {"a": "main,wide,owner", "b": "wide,owner", "c": "owner"}
+    nodes = [{"NodeName": name, "State": "IDLE", "Partitions": within} for name, within in members.items()]
+    up = {"State": "UP", "AllowAccounts": "ALL"}
+    partitions = {"owner": {**up, **limit}, "wide": up, "main": {**up, "Default": "YES"}}
+    assert [choose(nodes[first:], partitions, None, None).nodes for first in range(3)] == [["a"], ["b"], []]
+    assert "hidden or restricted" in next(iter(choose(nodes[2:], partitions, None, None).unused))
+    assert choose(nodes, partitions, "owner", None).nodes == ["a", "b", "c"]
+    assert choose(nodes, {"main": {**partitions["main"], **limit}}, None, None).nodes == ["a"]
+
+
+def test_a_cloud_node_that_never_started_is_passed_over():
+    unborn = {**NODES[1], "BootTime": "None", "SlurmdStartTime": "None"}
+    assert choose([unborn], PARTITIONS, None, None).unused == {"cloud, never started": "n1"}
+    assert choose([{**unborn, "BootTime": "2026-01-02T03:04:05"}], PARTITIONS, None, None).nodes == ["n1"]
+
+
+@pytest.mark.parametrize(
+    ("said", "job", "refused"),
+    [
+        ("Invalid account or account/partition combination specified", None, True),
+        ("Requested node configuration is not available", "7", True),
+        ("Socket timed out on send/recv operation", None, False),
+        ("Protocol authentication error", None, False),
+        ("Job/step already completing or completed", "7", False),
+    ],
+)
+def test_a_refusal_is_told_from_a_fault(said, job, refused):
+    outcome = Outcome(errors=f"srun: error: Unable to allocate resources: {said}", exit_status=1, job_id=job)
+    assert (said in (outcome.why_not_run or "")) == refused
 
 
 def test_thresholds_as_people_write_them():

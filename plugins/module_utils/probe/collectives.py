@@ -83,6 +83,6 @@ def _mpi_type(slurm: Slurm, request: Request, library: str) -> str | None:
 
 
 def _ending(outcome: Outcome) -> dict[str, Any]:
-    if outcome.exit_status is None and outcome.state == "PENDING":
-        return {"skipped": f"the job was still pending at its deadline ({outcome.reason}), and is cancelled"}
+    if reason := outcome.why_not_run:
+        return {"skipped": reason}
     return {"job_id": outcome.job_id, "exit_status": outcome.exit_status, "errors": outcome.errors}

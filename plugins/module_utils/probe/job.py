@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import pwd
+import re
 import select
 import selectors
 import signal
@@ -26,6 +27,12 @@ MAX_OUTPUT = 64 << 20
 # How long after the deadline we may spend on asking why and on cancelling.
 CLEANUP_SECONDS = 10
 _ENDED = {"COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE"}
+# srun's words for a job that was not taken, less those for a controller that it cannot talk to.
+_REFUSAL = re.compile(
+    r"Unable to allocate resources: (?!Socket timed out|Unable to contact|Zero Bytes|Unexpected message"
+    r"|Resource temporarily|.*(?:[Cc]onnection|[Aa]uthentication))"
+)
+_UNFIT_REQUEST = re.compile(r"configuration is not available|QOS policy")  # These can leave a job record.
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,7 @@ class Placement:
     reservation: str | None = None
     user: str | None = None
     srun_options: Sequence[str] = ()
+    queue_seconds: float = math.inf  # How long the job may wait for the scheduler.
 
 
 @dataclass
@@ -53,22 +61,45 @@ class Outcome:
     # Each time that the job was seen to be COMPLETING, with the nodes that it still held.
     completing: list[tuple[float, str]] = field(default_factory=list)
     polls: int = 0  # Our own calls of squeue.
+    waiting: bool = False  # srun has said that the job is queued, and not yet that it has its nodes.
+
+    @property
+    def pending(self) -> bool:
+        return self.exit_status is None and (self.waiting or self.state == "PENDING")
+
+    @property
+    def refused(self) -> bool:
+        return bool(_REFUSAL.search(self.errors) and (self.job_id is None or _UNFIT_REQUEST.search(self.errors)))
+
+    @property
+    def why_not_run(self) -> str | None:
+        """If the site's policy or its other jobs kept it from running, which is no fault."""
+        if self.pending:
+            return f"the job was still pending at its limit ({self.reason}), and is cancelled"
+        return f"Slurm refused the job ({self.errors})" if self.refused else None
 
 
 class Job:
     """A running srun. What is sent goes to the standard input of every task."""
 
-    def __init__(self, srun: subprocess.Popen[bytes], started: float, timeout: float) -> None:
+    def __init__(
+        self, srun: subprocess.Popen[bytes], started: float, timeout: float, queue_seconds: float = math.inf
+    ) -> None:
         assert srun.stdin
         assert srun.stdout
         assert srun.stderr
-        self.outcome, self.started, self.deadline = Outcome(), started, started + timeout
+        self.outcome, self.started = Outcome(), started
+        self._timeout, self._queue_seconds = timeout, min(queue_seconds, timeout)
         self._srun, self._input = srun, srun.stdin
         self._unsent, self._partial, self._errors, self._size = b"", b"", b"", 0
         self._selector = selectors.PollSelector()
         self._selector.register(srun.stdout, selectors.EVENT_READ)
         self._selector.register(srun.stderr, selectors.EVENT_READ)
         os.set_blocking(self._input.fileno(), False)
+
+    @property
+    def deadline(self) -> float:
+        return self.started + (self._queue_seconds if self.outcome.waiting else self._timeout)
 
     def send(self, line: str) -> None:
         if not self._unsent:
@@ -77,8 +108,8 @@ class Job:
 
     def listen(self, done: Callable[[], bool], seconds: float = math.inf) -> None:
         """Take output until `done`, the end of srun, the job's deadline, or `seconds` from now."""
-        limit = min(self.deadline, time.monotonic() + seconds)
-        while not done() and self._selector.get_map() and (left := limit - time.monotonic()) > 0:
+        limit = time.monotonic() + seconds
+        while not done() and self._selector.get_map() and (left := min(limit, self.deadline) - time.monotonic()) > 0:
             for key, _ in self._selector.select(left):
                 if key.fileobj is self._input:
                     self._write()
@@ -109,8 +140,10 @@ class Job:
         if is_error:
             self._errors = (self._errors + chunk)[-2000:]
             self.outcome.errors = self._errors.decode(errors="replace").strip()
+            if b"queued and waiting for resources" in chunk and not self.outcome.lines:
+                self.outcome.waiting = True
             if b"has been allocated resources" in chunk:
-                self.outcome.queued = now
+                self.outcome.queued, self.outcome.waiting = now, False
         elif self._size < MAX_OUTPUT:
             *whole, self._partial = (self._partial + chunk).split(b"\n")
             self.outcome.lines += [(now, line.decode(errors="replace")) for line in whole]
@@ -135,7 +168,7 @@ def run_job(
             stderr=subprocess.PIPE,
             **as_user(placement.user, slurm.environment),
         )
-        job = Job(srun, started, timeout)
+        job = Job(srun, started, timeout, placement.queue_seconds)
         try:
             talk(job)
             job.finish()

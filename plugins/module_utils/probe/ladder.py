@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -13,12 +12,11 @@ from ..slurm.install import Slurm
 from . import sdiag
 from .job import Outcome, Placement, run_job
 from .launch import judge
-from .request import Request, Thresholds
+from .request import UNPRIVILEGED, Request, Thresholds
 
 Rung = dict[str, Any]
 FULL_REPEATS = 3
 BACKGROUND_SECONDS = 1
-_REFUSAL = re.compile(r"Unable to allocate resources: (?!Socket timed out|Unable to contact|Zero Bytes)")
 # A node that cannot resolve the controller never reports the job's end, so no later job could ask it why.
 TASK = """echo "trimtab-task $SLURMD_NODENAME"
 timeout 3 getent ahosts "$1" >/dev/null 2>&1
@@ -36,7 +34,7 @@ def sizes(most: int, least: int = 1) -> Iterator[int]:
 
 def measure(outcome: Outcome, nodes: list[str], timeout: float, limits: Thresholds) -> Rung:
     """One launch as data. Its times leave out any wait in the queue, which is the scheduler's business."""
-    verdict = judge(outcome, nodes, timeout)
+    verdict = judge(outcome, nodes, min(timeout, limits.queue_time) if outcome.waiting else timeout)
     words = [(when, *line.partition(" ")[::2]) for when, line in outcome.lines]
     started = {name: round(when - outcome.queued, 3) for when, word, name in words if word == "trimtab-task"}
     ended = max((when for when, word, _ in words if word.startswith("trimtab-")), default=outcome.queued)
@@ -51,7 +49,7 @@ def measure(outcome: Outcome, nodes: list[str], timeout: float, limits: Threshol
     return {
         **{key: verdict[key] for key in ("reason", "job_id", "nodes", "missing")},
         "status": "warning" if slow and verdict["status"] == "passed" else verdict["status"],
-        "refused": outcome.job_id is None and bool(_REFUSAL.search(outcome.errors)),
+        "refused": outcome.refused,
         "timed_out": outcome.exit_status is None,
         "size": len(nodes),
         "launch_seconds": launch,
@@ -79,19 +77,32 @@ class Ladder:
             nodes = still_idle()[:size]
             if len(nodes) <= (rungs[-1]["size"] if rungs else 0):
                 break
-            rungs.append(self._rung(replace(placement, nodes=nodes)))
-            if rungs[-1]["refused"] and rungs[1:]:  # The site limits the size of this user's jobs.
-                rungs[-1].update(status="skipped", reason=f"Slurm refused the job ({rungs[-1]['errors']})")
+            rungs.append(self._rung(replace(placement, nodes=nodes), still_idle))
+            if rungs[-1]["refused"]:
+                self._excuse(rungs[-1], placement.user, is_first=not rungs[1:])
             if rungs[-1]["status"] != "passed":
                 break
         return rungs
 
-    def _rung(self, placement: Placement) -> Rung:
+    def _excuse(self, refused: Rung, user: str | None, *, is_first: bool) -> None:
+        """A refusal is a fault only if the admin said how to submit. Later ones are the site's limit on job size."""
+        said = f"Slurm refused the job ({refused['errors']})"
+        if not is_first:
+            refused.update(status="skipped", reason=said)
+        elif not self._request.says_how_to_submit or (user in UNPRIVILEGED and not self._request.user):
+            hint = "set probe_user, probe_account, probe_partition or probe_srun_options"
+            refused.update(status="skipped", reason=f"{said}; {hint}")
+
+    def _rung(self, placement: Placement, still_idle: Callable[[], list[str]]) -> Rung:
         """The median launch. One that is only just slow may be chance, so it gets a second try."""
+
+        def free() -> bool:
+            return set(placement.nodes) <= set(still_idle())
+
         tries = [self._launch(placement)]
-        if _only_just_slow(tries[0], self._request.limits):
+        if _only_just_slow(tries[0], self._request.limits) and free():
             tries = [self._launch(placement)]
-        while self._request.full and len(tries) < FULL_REPEATS and tries[-1]["status"] == "passed":
+        while self._request.full and len(tries) < FULL_REPEATS and tries[-1]["status"] == "passed" and free():
             tries.append(self._launch(placement))
         if tries[-1]["status"] != "passed":
             return tries[-1]

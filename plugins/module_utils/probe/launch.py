@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 import time
 from dataclasses import replace
 from typing import Any
 
-from ..hostlist import compress
+from ..errors import TrimtabError
+from ..hostlist import compress, expand
 from ..slurm import controller
 from ..slurm.install import Slurm
 from .job import Outcome, Placement, run_job
@@ -23,14 +25,24 @@ def registered_nodes(slurm: Slurm, timeout: float) -> list[dict[str, str]]:
     return nodes
 
 
+def reserved_nodes(slurm: Slurm, reservation: str | None, timeout: float) -> set[str] | None:
+    """A node's own record names its reservation only from 23.02."""
+    if not reservation:
+        return None
+    done = slurm.run("scontrol", "--oneliner", "show", "--", "reservation", reservation, timeout=timeout, check=False)
+    if not (found := re.search(r" Nodes=(\S*)", done.stdout)):
+        raise TrimtabError(f"cannot use the reservation {reservation}: {(done.stdout + done.stderr).strip()}")
+    return set() if found[1] in ("", "(null)") else set(expand(found[1]))
+
+
 def why_no_nodes(choice: Choice) -> str:
     others = "; ".join(f"{names}: {why}" for why, names in choice.unused.items())
     return "no node is idle and powered up in an open partition" + (f" ({others})" if others else "")
 
 
 def find_nodes(slurm: Slurm, wish: Placement, max_nodes: int | None, timeout: float) -> Choice:
-    nodes = registered_nodes(slurm, timeout)
-    return choose(nodes, controller.live_partitions(slurm, timeout), wish.partition, max_nodes, wish.reservation)
+    nodes, reserved = registered_nodes(slurm, timeout), reserved_nodes(slurm, wish.reservation, timeout)
+    return choose(nodes, controller.live_partitions(slurm, timeout), wish.partition, max_nodes, reserved)
 
 
 def probe_launch(slurm: Slurm, wish: Placement, max_nodes: int | None, timeout: float) -> dict[str, Any]:
@@ -41,7 +53,10 @@ def probe_launch(slurm: Slurm, wish: Placement, max_nodes: int | None, timeout: 
         return {"status": status, "reason": why_no_nodes(choice), "nodes": [], "unused": choice.unused}
     placement = replace(wish, nodes=choice.nodes, partition=choice.partition)
     outcome = run_job(slurm, placement, TASK, max(deadline - time.monotonic(), 1))
-    return {**judge(outcome, choice.nodes, timeout), "partition": choice.partition, "unused": choice.unused}
+    verdict = judge(outcome, choice.nodes, timeout)
+    if outcome.refused and wish == Placement(()):
+        verdict.update(status="skipped", reason=f"{outcome.why_not_run}; set user, account or partition")
+    return {**verdict, "partition": choice.partition, "unused": choice.unused}
 
 
 def judge(outcome: Outcome, nodes: list[str], timeout: float) -> dict[str, Any]:
@@ -49,7 +64,7 @@ def judge(outcome: Outcome, nodes: list[str], timeout: float) -> dict[str, Any]:
     missing = [name for name in nodes if name not in arrived]
     first, last = min(arrived.values(), default=None), None if missing else max(arrived.values())
     said = f"; srun said: {outcome.errors}" if outcome.errors else ""
-    if outcome.exit_status is None and outcome.state == "PENDING":
+    if outcome.pending:
         status, reason = (
             "skipped",
             f"the job was still pending after {timeout:g} s ({outcome.reason}), and is cancelled",

@@ -30,6 +30,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "thresholds": {"type": "dict", "default": {}},
     "path": {"type": "path"},
 }
+UNPRIVILEGED = ("nobody", "bin")  # Every Linux has these accounts.
 _OUR_OPTIONS = ("--job-name", "--nodelist", "--nodes", "--partition", "--reservation", "--output", "--label")
 
 
@@ -37,6 +38,7 @@ _OUR_OPTIONS = ("--job-name", "--nodelist", "--nodes", "--partition", "--reserva
 class Thresholds:
     launch_time: float = 10
     release_time: float = 10
+    queue_time: float = 30
     lookup_time: float = 2
     clock_skew: float = 2
     visibility_time: float = 5
@@ -94,6 +96,10 @@ class Request:
     setup: str | None = None
     mpi_type: str | None = None
     nccl_binary: str | None = None
+
+    @property
+    def says_how_to_submit(self) -> bool:
+        return any((self.user, self.account, self.partition, self.reservation, self.srun_options))
 
     @classmethod
     def parse(cls, options: Mapping[str, Any]) -> Request:

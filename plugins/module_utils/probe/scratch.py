@@ -17,13 +17,22 @@ from .job import as_user
 PATIENCE = 30
 # A process of its own does all the writing, as the probe's user. So a hung mount cannot hang us, and the folder goes
 # when that process's input ends, even if we were killed outright.
+# Whoever may write in the parent can swap the folder for a link or for another folder. So the keeper enters it once,
+# checks where it is, and from then on uses only relative names. It overwrites nothing, and removes only what it made.
 KEEPER = """
 trap '' HUP INT TERM PIPE
+set -C
 mkdir -m 700 -- "$1" || exit
-trap 'rm -rf -- "$1"' EXIT
-dd if=/dev/urandom of="$1/data" bs=1M count="$2" iflag=fullblock conv=fsync status=none || exit
+trap 'rmdir -- "$1"' EXIT
+cd -P -- "$1" || exit
+if [ "${PWD##*/}" != "${1##*/}" ] || [ -n "$(ls -A)" ] || { [ "$(id -u)" = 0 ] && ! [ -O . ]; }; then
+    echo "error: the new folder was replaced, or the server gave it to another owner"
+    exit 1
+fi
+trap 'rm -f data new; cd /; rmdir -- "$1"' EXIT
+dd if=/dev/urandom of=data bs=1M count="$2" iflag=fullblock conv=excl,fsync status=none || exit
 echo done
-read -r _ && : >"$1/new" && echo done && read -r _
+read -r _ && : >new && echo done && read -r _
 """
 
 

@@ -22,7 +22,8 @@ for python; do
     "$python" -I -c 'import sys, zlib; sys.exit(sys.version_info < (3, 9))' </dev/null 2>/dev/null &&
         exec "$python" -I -c "$boot"
 done
-echo "{PREFIX} $SLURMD_NODENAME {END}"'{{"id": 0, "error": "it has no Python 3.9 or later"}}'
+hello='{{"id": 0, "job": "'"$SLURM_JOB_ID"'", "error": "it has no Python 3.9 or later"}}'
+echo "{PREFIX} $SLURMD_NODENAME {END}$hello"
 exec cat >/dev/null
 """
 BOOT = """
@@ -54,6 +55,7 @@ class Session:
         job.send(program)
         job.listen(lambda: self._has(0, nodes))
         hello = self._replies[0]
+        self.job_id = next((str(reply.get("job")) for reply in hello.values()), "")
         self.nodes = [name for name in nodes if "value" in hello.get(name, {})]
         self.unfit = {name: hello[name]["error"] for name in nodes if "error" in hello.get(name, {})}
 

@@ -7,8 +7,9 @@ import pwd
 import shutil
 import statistics
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from typing import Any
 
 from ..commands import search_path
@@ -45,7 +46,9 @@ class Survey:
         self._skipped: dict[str, str] = {}
         self.seen: dict[str, Any] = {"steps": self._steps, "skipped": self._skipped, "unfit": {}, "nodes": []}
 
-    def run(self, placement: Placement, tags: TagWatch | None) -> None:
+    def run(
+        self, placement: Placement, tags: TagWatch | None, still_idle: Callable[[Sequence[str]], list[str]]
+    ) -> None:
         def talk(job: Job) -> None:
             session = Session(job, placement.nodes, self._payload["program"])
             self.seen.update(nodes=session.nodes, unfit=session.unfit)
@@ -53,20 +56,30 @@ class Survey:
                 self._basics(session, str(placement.user))
                 self._storage(session)
                 for name, text in self._payload["scripts"].items():
-                    seconds = self._request.limits.script_time
-                    self._ask(session, f"script:{name}", seconds + 2, text=text, timeout=seconds)
+                    self._script(session, name, text)
             if tags and (session.nodes or session.unfit):
-                tags.tagged(len(placement.nodes), session.left)
+                tags.tagged(session.job_id, len(placement.nodes), session.left)
 
         with ExitStack() as stack:
             self._make_scratch(stack, str(placement.user))
+            placement = replace(placement, nodes=still_idle(placement.nodes))  # That write can take a while.
+            if not placement.nodes:
+                return
             command, options = node_command(self._request.setup), ("--kill-on-bad-exit=0", "--wait=0", "--mpi=none")
             outcome = run_job(self._slurm, placement, command, self._request.timeout, options, talk)
         absent = [name for name in placement.nodes if name not in {*self.seen["nodes"], *self.seen["unfit"]}]
-        pending = outcome.exit_status is None and outcome.state == "PENDING"
+        not_run = None if self.seen["nodes"] else outcome.why_not_run
         self.seen.update(
-            job_id=outcome.job_id, absent=absent, errors=outcome.errors, pending=pending and outcome.reason
+            job_id=outcome.job_id, absent=[] if not_run else absent, errors=outcome.errors, not_run=not_run
         )
+
+    def _script(self, session: Session, name: str, text: str) -> None:
+        """A reply is `cut` if the script was stopped for want of the job's time, before its own was up."""
+        limit = self._request.limits.script_time
+        seconds = min(limit, max(session.left - 2, 1))
+        for reply in self._ask(session, f"script:{name}", seconds + 2, text=text, timeout=seconds).values():
+            unfinished = reply["value"]["status"] is None if "value" in reply else reply.get("hung", False)
+            reply["cut"] = unfinished and seconds < limit
 
     def _ask(self, session: Session, step: str, seconds: float, **arguments: Any) -> Replies:
         if session.left < min(seconds, 3):

@@ -6,9 +6,10 @@ import os
 import pwd
 import re
 import socket
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from ..errors import TrimtabError
@@ -18,10 +19,10 @@ from ..slurm.install import Slurm
 from . import collectives, head, sdiag
 from .job import Placement, as_user, ending_on_signal
 from .ladder import Ladder, Rung
-from .launch import registered_nodes, why_no_nodes
+from .launch import registered_nodes, reserved_nodes, why_no_nodes
 from .nodes import BROKEN, choose, gpus_in_gres, obstacle
 from .reach import knock_all
-from .request import Request
+from .request import UNPRIVILEGED, Request
 from .survey import Survey
 from .tags import TagWatch
 
@@ -30,6 +31,7 @@ MOST_KNOCKS = 128  # On nodes that Slurm already knows to be down.
 HOOKS = ("Prolog", "Epilog", "PrologSlurmctld", "EpilogSlurmctld", "TaskProlog", "TaskEpilog")
 _ASLEEP = {"POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "FUTURE", "REBOOT_ISSUED"}
 _SLURMS_OWN_DRAIN = re.compile(r"(Prolog|Epilog) error|Kill task failed|Low (RealMemory|socket|CPUs|TmpDisk)|gres/")
+_SLURMS_OWN_DOWN = re.compile(r"Not responding|Node unexpectedly rebooted|ResumeTimeout|reboot timed out|.*\[slurm@")
 
 
 def hooks_of(config: Mapping[str, str]) -> dict[str, list[str]]:
@@ -38,11 +40,22 @@ def hooks_of(config: Mapping[str, str]) -> dict[str, list[str]]:
     return {hook: paths for hook in HOOKS if (paths := [value for key, value in named if key == hook.lower()])}
 
 
-def users_to_try(login: str | None, hooks: Mapping[str, list[str]], own: str) -> list[str]:
-    """A site's epilog may end all processes of the job's user, and daemons run as nobody."""
-    harmless = own == "root" and not {"Prolog", "Epilog"} & hooks.keys()
-    ordinary = [login if own == "root" and login != "root" else None, "nobody" if harmless else None]
-    return [*filter(None, ordinary), own]
+def users_to_try(login: str | None, hooks: Mapping[str, list[str]], own: str, busy: Collection[str]) -> list[str]:
+    """A site's hook may end all processes of the job's user. Then root will not do, nor a `busy` account."""
+    if own != "root":
+        return [own]
+    logins = [login] if login and login != "root" else []
+    if {"Prolog", "Epilog"} & hooks.keys():
+        return [*logins, *(user for user in UNPRIVILEGED if user not in busy)]
+    return [*logins, UNPRIVILEGED[0], own]
+
+
+def users_with_processes() -> set[str]:
+    found = set()
+    for status in Path("/proc").glob("[0-9]*/status"):
+        with suppress(OSError, KeyError, IndexError):
+            found.add(pwd.getpwuid(int(status.read_bytes().split(b"\nUid:")[1].split()[0])).pw_name)
+    return found
 
 
 def out_of_order(node: dict[str, str]) -> bool:
@@ -52,14 +65,15 @@ def out_of_order(node: dict[str, str]) -> bool:
         return False
     if "DRAIN" in states and "INVALID_REG" not in states:
         return bool(_SLURMS_OWN_DRAIN.match(reason))
-    return bool(states & BROKEN) and (
-        not reason or "NOT_RESPONDING" in states or "[slurm@" in reason or "DRAIN" in states
-    )
+    by_admin = "DOWN" in states and "INVALID_REG" not in states and reason and not _SLURMS_OWN_DOWN.match(reason)
+    return bool(states & BROKEN) and not by_admin
 
 
 class Validation:
     def __init__(self, slurm: Slurm, request: Request, payload: Mapping[str, Any]) -> None:
         self._slurm, self._request, self._payload = slurm, request, payload
+        self._reserved: set[str] | None = None
+        self._why_not_idle = ""
         self.seen: dict[str, Any] = {
             "level": "full" if request.full else "quick",
             "thresholds": asdict(request.limits),
@@ -92,7 +106,8 @@ class Validation:
         self, config: Mapping[str, str], nodes: dict[str, dict[str, str]], partitions: dict[str, dict[str, str]]
     ) -> None:
         request, seen = self._request, self.seen
-        choice = choose(list(nodes.values()), partitions, request.partition, request.max_nodes, request.reservation)
+        self._reserved = reserved_nodes(self._slurm, request.reservation, ASK_SECONDS)
+        choice = choose(list(nodes.values()), partitions, request.partition, request.max_nodes, self._reserved)
         broken = [name for name, node in nodes.items() if out_of_order(node)]
         # A job sent to a dead slurmd would stay COMPLETING until Slurm gives the node up.
         ports = {
@@ -102,7 +117,7 @@ class Validation:
         answers = knock_all(ports)
         usable = [name for name in choice.nodes if answers[name] == "open"]
         seen.update(partition=choice.partition, chosen=choice.nodes, usable=usable, all_broken=choice.all_broken)
-        seen["states"] = {name: obstacle(node, request.reservation) or "idle" for name, node in nodes.items()}
+        seen["states"] = {name: obstacle(node, self._reserved) or "idle" for name, node in nodes.items()}
         seen["broken"] = broken
         seen["ports"] = {name: {"port": ports[name][1], "answer": answer} for name, answer in answers.items()}
         seen["gres"] = {name: gpus_in_gres(nodes[name]) for name in usable}
@@ -110,7 +125,13 @@ class Validation:
             seen["no_jobs"] = "no idle node's slurmd answers" if choice.nodes else why_no_nodes(choice)
             return
         placement = Placement(
-            usable, choice.partition, request.account, request.reservation, None, request.srun_options
+            usable,
+            choice.partition,
+            request.account,
+            request.reservation,
+            None,
+            request.srun_options,
+            request.limits.queue_time,
         )
         least = int(partitions[str(choice.partition)].get("MinNodes", 1))
         placement = self._climb(placement, least)
@@ -119,17 +140,21 @@ class Validation:
         if worked and (idle := self._still_idle(worked[-1]["nodes"])):
             hostnames = {name: nodes[name].get("NodeHostName", name) for name in idle}
             self._look_inside(replace(placement, nodes=idle), hostnames)
+        elif not placement.user:
+            seen["no_jobs"] = (
+                "a Prolog or an Epilog may end the processes of each account that we could use; set probe_user"
+            )
         else:
-            seen["no_jobs"] = "no launch worked" if seen["ladder"] and not worked else "other jobs took the nodes"
+            seen["no_jobs"] = "no launch worked" if seen["ladder"] and not worked else self._why_not_idle
 
     def _climb(self, placement: Placement, least: int) -> Placement:
         own = pwd.getpwuid(os.geteuid()).pw_name
-        users = users_to_try(os.environ.get("SUDO_USER"), self.seen["cluster"]["hooks"], own)
+        users = users_to_try(os.environ.get("SUDO_USER"), self.seen["cluster"]["hooks"], own, users_with_processes())
         ladder = Ladder(self._slurm, self._request, self.seen["cluster"]["head"])
         self.seen["background_rpcs"] = round(sum(ladder.background.values()), 1)
         for user in [self._request.user] if self._request.user else filter(_exists, users):
             placement = replace(placement, user=user)
-            rungs = ladder.climb(placement, least, lambda: self._still_idle(list(placement.nodes)))  # noqa: B023
+            rungs = ladder.climb(placement, least, lambda: self._still_idle(placement.nodes))  # noqa: B023
             self.seen.update(ladder=rungs, user=user)
             if not (rungs and rungs[0]["refused"]):
                 break
@@ -139,23 +164,38 @@ class Validation:
         slurm, request, seen = self._slurm, self._request, self.seen
         tags = TagWatch(request.limits.tag_time) if "tagger" in head.installed_services() else None
         survey = Survey(slurm, request, {**seen["cluster"], "hostnames": hostnames}, self._payload)
-        survey.run(placement, tags)
+        survey.run(placement, tags, self._still_idle)
         seen["survey"] = survey.seen
-        if tags and len(survey.seen["absent"]) < len(placement.nodes):
+        if "job_id" not in survey.seen:
+            seen["no_jobs"] = self._why_not_idle
+        if tags and (survey.seen["nodes"] or survey.seen["unfit"]):
             tags.cleared()
             seen["tags"] = tags.seen
         if request.full and (replies := survey.seen["steps"].get("equipment")):
             found = {name: reply.get("value", {}) for name, reply in replies.items()}
-            placement = replace(placement, nodes=self._still_idle(list(found)))
-            seen["mpi"] = collectives.mpi(slurm, request, placement, found, self._payload["program"])
-            seen["nccl"] = collectives.nccl(slurm, request, placement, found, seen["gres"])
+            seen["mpi"] = self._on_idle(
+                placement, found, lambda idle: collectives.mpi(slurm, request, idle, found, self._payload["program"])
+            )
+            seen["nccl"] = self._on_idle(
+                placement, found, lambda idle: collectives.nccl(slurm, request, idle, found, seen["gres"])
+            )
 
-    def _still_idle(self, names: list[str]) -> list[str]:
-        with suppress(TrimtabError):  # Then the job itself will say what is wrong.
+    def _on_idle(
+        self, placement: Placement, names: Collection[str], job: Callable[[Placement], dict[str, Any]]
+    ) -> dict[str, Any]:
+        idle = self._still_idle(names)
+        return job(replace(placement, nodes=idle)) if idle else {"skipped": self._why_not_idle}
+
+    def _still_idle(self, names: Collection[str]) -> list[str]:
+        """Asked before each job, which would otherwise wake a node that has powered down, or wait for a busy one."""
+        try:
             nodes = controller.live_nodes(self._slurm, ASK_SECONDS)
-            idle = {node["NodeName"] for node in nodes if not obstacle(node, self._request.reservation)}
-            return [name for name in names if name in idle]
-        return names
+        except TrimtabError as error:
+            self._why_not_idle = f"the controller did not say which nodes are idle ({error})"
+            return []
+        self._why_not_idle = "the nodes are no longer idle"
+        idle = {node["NodeName"] for node in nodes if not obstacle(node, self._reserved)}
+        return [name for name in names if name in idle]
 
 
 def _exists(user: str) -> bool:

@@ -52,13 +52,16 @@ def judge(seen: Seen, audit: Seen) -> dict[str, Result]:
     }
 
 
-def diagnose(results: Iterable[Result]) -> list[Finding]:
+def diagnose(results: Iterable[Result], seen: Seen) -> list[Finding]:
     """Symptoms go under their cause, which takes on their severity. Among equals, what is certain comes first."""
     distinct: dict[str, Finding] = {}
     for finding in (finding for result in results for finding in result.findings):
         distinct.setdefault(finding.cause, replace(finding, symptoms=list(finding.symptoms)))
     left = list(distinct.values())
-    for cause in [finding for rule in EXPLAINS for finding in left if finding.rule == rule]:
+    # Slurm does not look up a head whose address it has.
+    has_address = seen.get("cluster", {}).get("head_address")
+    rules = [rule for rule in EXPLAINS if not (rule == "head-unresolved" and has_address)]
+    for cause in [finding for rule in rules for finding in left if finding.rule == rule]:
         for symptom in [finding for finding in left if cause in left and _explains(cause, finding)]:
             cause.symptoms += [symptom.cause.removesuffix("."), *symptom.symptoms]
             cause.severity = worst([cause.severity, symptom.severity])

@@ -100,7 +100,7 @@ def judge_tags(seen: Seen) -> Result:
         installed = "tagger" in seen.get("services", {"tagger": None})
         return Result("Tag", SKIPPED, why_no_survey(seen) if installed else "the tagger is not installed")
     findings, hook = [], tags["hook"]
-    if tags["cleared_seconds"] is None:
+    if tags["cleared_seconds"] is None and not tags["blind"]:
         stage = "did not appear" if tags["tagged_seconds"] is None else "were not cleared"
         evidence = [f"The tags of job {seen['survey']['job_id']} {stage}.", *tags["problems"], *tags["notes"]]
         findings.append(_tagger(seen, tags["problems"], evidence))
@@ -108,6 +108,8 @@ def judge_tags(seen: Seen) -> Result:
         fix = "Run site.yml with trimtab_allow_restart=true, and then `trimtab tagger status`."
         cause = "Slurm was not seen to run the tagging hook."
         findings.append(Finding("hook-silent", WARNING, cause, [seen["host"]], [hook["sentence"]], fix))
+    if tags["blind"] and not findings:
+        return Result("Tag", SKIPPED, "the tagger reports no job ids to follow; it needs the key `job` in tagger_keys")
     result = concluded("Tag", findings, "EC2 accepted a job's tags while it ran, and their removal after it")
     result.reason += f". {hook['sentence'].removesuffix('.')}" if hook and hook["fired"] else ""
     return result

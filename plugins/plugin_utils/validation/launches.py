@@ -77,12 +77,18 @@ def _explain(seen: Seen, audit: Sequence[Seen], phase: str) -> Finding:
     evidence = [_progression(seen, phase), *([f"srun said: {top['errors']}"] if top["errors"] else [])]
     if floods and (growing or not few):
         harm = "slows launches" if phase == "launch" else "keeps nodes from being freed"
+        if alone := top["size"] == 1:
+            harm = f"may be what {harm}"
+            evidence.append(
+                "The ladder stopped at its first node, where calls do not multiply yet: that node may be slow."
+            )
         finding = _flood(seen, floods, top["status"], harm, evidence)
+        finding.certain = not alone
         finding.symptoms.append(f"Slurm is slow to {_DELAYS[phase]}")
         return finding
     configured = seen["cluster"]["hooks"]
     hooks = [(hook, path) for hook in HOOKS[phase] for path in configured.get(hook, ()) if "/trimtab/" not in path]
-    if growing:
+    if growing and not few:
         suspects = " and ".join(f"{hook} {path}" for hook, path in hooks) or "the SPANK plugins in plugstack.conf"
         cause = (
             f"Something that runs with each job floods the controller; the audit cannot tell what. Suspect {suspects}."
@@ -95,7 +101,7 @@ def _explain(seen: Seen, audit: Sequence[Seen], phase: str) -> Finding:
         hooks = [(hook, path) for hook, path in hooks if not hook.endswith("Slurmctld")]
     elif top["size"] == 1:
         evidence.append("The ladder stopped at its first node, so the others may be as slow.")
-    return _slow(top, phase, late, hooks, evidence)
+    return _slow(top, phase, late, hooks, [*evidence, *_rpc_evidence(seen)])
 
 
 def _slow(top: Seen, phase: str, late: list[str], hooks: list[tuple[str, str]], evidence: list[str]) -> Finding:
@@ -113,15 +119,21 @@ def _slow(top: Seen, phase: str, late: list[str], hooks: list[tuple[str, str]], 
         return Finding(f"slow-{phase}", top["status"], cause, late, evidence, step, certain=False)
     named = " or ".join(f"{hook} {path}" for hook, path in hooks)
     where = "the controller" if hooks[0][0].endswith("Slurmctld") else late[0]
+    if phase == "launch":
+        cause = f"Tasks start late on {hosts(late)}; suspect the {named}."
+        aside = "A loaded node, a slow lookup of the user or a hung mount would look the same."
+    else:
+        cause = f"The {named} is slow on {hosts(late)}."
+        aside = f"Nothing else of the site's in slurm.conf runs while Slurm waits to {_DELAYS[phase]}."
     return Finding(
         "slow-prolog" if phase == "launch" else "slow-epilog",
         top["status"],
-        f"The {named} is slow on {hosts(late)}.",
+        cause,
         late,
-        [*evidence, f"Nothing else of the site's in slurm.conf runs while Slurm waits to {_DELAYS[phase]}."],
+        [*evidence, aside],
         f"Find the slow line of {hooks[0][1]} on {where}: put `PS4='+$SECONDS '; exec 2>>/root/hook.log; set -x` at its"
         f" top (in bash) and run a job. If the wait is intended, raise {phase}_time in probe_thresholds.",
-        certain=len(hooks) == 1,
+        certain=len(hooks) == 1 and phase == "release",
     )
 
 

@@ -61,7 +61,7 @@ def judge_slurmd(seen: Seen) -> Result:
         cause, severity = f"Slurm has taken {hosts(nodes)} out of service.", FAILED if seen["all_broken"] else WARNING
         step = f"Mend what the reason names, then run `{resume}`."
         findings.append(Finding("node-down", severity, cause, nodes, _states(seen, nodes), step))
-    if absent := [] if seen.get("survey", {}).get("pending") else seen.get("survey", {}).get("absent"):
+    if absent := seen.get("survey", {}).get("absent"):
         step = f"Check probe_setup, and read {on(absent, 'journalctl', '-u', 'slurmd', '-n', '50')}."
         cause, said = f"The probe's program did not start on {hosts(absent)}.", seen["survey"]["errors"]
         findings.append(Finding("launch-failed", FAILED, cause, absent, [said or "srun said nothing."], step, False))
@@ -209,11 +209,14 @@ def judge_script(seen: Seen, name: str) -> Result:
     step, title = Step(seen, f"script:{name}"), f"Site {name}"
     if not step.replies:
         return step.skipped(title)
-    ran = {node: value for node, value in step.values.items() if value["status"] != SCRIPT_SKIPS}
-    if not (ran or step.errors):
-        return Result(title, SKIPPED, next(iter(step.values.values()))["output"] or "the script skipped every node")
+    cut = [node for node, reply in step.replies.items() if reply.get("cut")]
+    ran = {node: value for node, value in step.values.items() if value["status"] != SCRIPT_SKIPS and node not in cut}
     endings = {node: _ending(value["status"]) for node, value in ran.items() if value["status"] != 0}
-    endings.update(dict.fromkeys(step.errors, "could not be run"))
+    endings.update({node: "could not be run" for node in step.errors if node not in cut})
+    if cut and not endings:
+        return Result(title, SKIPPED, f"the job's time ran out while it ran on {hosts(cut)}; raise probe_timeout")
+    if not (ran or endings):
+        return Result(title, SKIPPED, next(iter(step.values.values()))["output"] or "the script skipped every node")
     findings = []
     for ending, nodes in grouped(endings).items():
         said = grouped({node: ran[node]["output"] if node in ran else step.errors[node] for node in nodes})

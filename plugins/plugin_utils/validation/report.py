@@ -22,6 +22,7 @@ from .results import (
     grouped,
     hosts,
     in_order,
+    why_no_survey,
     worst,
 )
 
@@ -39,15 +40,21 @@ def build(
         "errors": [result["msg"] for result in audits if "msg" in result and "findings" not in result],
     }
     results = judge(seen, audit)
-    findings = diagnose(results.values())
+    findings = diagnose(results.values(), seen)
     verdict = worst(result.status for result in results.values())
-    if verdict == PASSED and results["launch"].status == SKIPPED:
+    launch = results["launch"]
+    if verdict == PASSED and (launch.status == SKIPPED or not seen.get("survey", {}).get("nodes")):
         verdict = SKIPPED
     tally = Counter(result.status for result in results.values())
     if findings:
         headline = findings[0].cause
     elif verdict == SKIPPED:
-        headline = f"The cluster is not proven: {results['launch'].reason}."
+        why = (
+            launch.reason
+            if launch.status == SKIPPED
+            else f"jobs launch, but no node was looked at: {why_no_survey(seen)}"
+        )
+        headline = f"The cluster is not proven: {why}."
     else:
         headline = f"Real jobs ran on {count(seen['ladder'][-1]['size'], 'node')}, and no probe found a fault."
     report = {

@@ -116,8 +116,8 @@ def why_no_survey(seen: Seen) -> str:
     survey = seen.get("survey", {})
     if "controller_error" in seen:
         return "the controller does not answer"
-    if survey.get("pending"):
-        return f"the job was still pending at its deadline ({survey['pending']}), and is cancelled"
+    if survey.get("not_run"):
+        return str(survey["not_run"])
     if survey.get("unfit") and not survey["nodes"]:
         return "no probed node has Python 3.9 or later"
     return str(seen.get("no_jobs") or "the job that looks at the nodes did not run")

@@ -11,7 +11,7 @@ argument_specs:
         choices: [quick, full]
         default: quick
       probe_partition:
-        description: By default, the open partition with the most idle nodes.
+        description: By default, the default partition, or else the unrestricted one with the most idle nodes.
         type: str
         default: ""
       probe_account:
@@ -23,7 +23,7 @@ argument_specs:
         type: str
         default: ""
       probe_user:
-        description: Who submits. By default, Ansible's login user, else nobody (unless the site has a Prolog or an Epilog), else root.
+        description: Who submits. By default, Ansible's login user, else nobody, else root (or bin, if the site has a Prolog or an Epilog).
         type: str
         default: ""
       probe_srun_options:

@@ -37,7 +37,7 @@ def serve() -> None:
             os.write(1, f"{line}\n".encode())
 
     os.write(1, b"\n")  # Ends any line that a task prolog has left open.
-    say({"id": 0, "value": True})
+    say({"id": 0, "value": True, "job": os.environ.get("SLURM_JOB_ID")})
     for request in map(json.loads, sys.stdin):
         if not request["only"] or node in request["only"]:
             say({"id": request["id"], **answer(request["step"], request["arguments"], request["seconds"])})

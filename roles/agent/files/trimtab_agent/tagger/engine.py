@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -120,6 +121,7 @@ class Tagger:
                 any(tag in self._ledger.claims.get(name, ()) for tag in instance.tags.items())
                 for name, instance in self._directory.instances.items()
             ),
+            tagged_jobs=self._tagged_jobs(),
             backlog=len({change.instance for change in backlog}) + max(len(unasked), self._directory.unseen),
             backlog_age=round(now - min(since, default=now), 1),
             unmatched_nodes=len(self._unplaced()),
@@ -130,6 +132,12 @@ class Tagger:
             problems=list(dict.fromkeys(filter(None, problems)))[:10],
             notes=[f"{what}: {_some(names)}" for what, names in groups.items() if names],
         )
+
+    def _tagged_jobs(self) -> dict[str, int] | None:
+        if not (key := self._config.keys.get("job")):
+            return None
+        values = {name: instance.tags.get(key, "") for name, instance in self._directory.instances.items()}
+        return dict(Counter(job for name, job in values.items() if (key, job) in self._ledger.claims.get(name, ())))
 
     def close(self) -> None:
         self._names.close()

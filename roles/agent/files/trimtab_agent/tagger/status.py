@@ -23,6 +23,7 @@ class Status:
     updated_at: float = 0
     jobs: int = 0
     tagged_instances: int = 0
+    tagged_jobs: dict[str, int] | None = None  # Instances by the job id in their tags. None if no key holds it.
     backlog: int = 0
     backlog_age: float = 0
     unmatched_nodes: int = 0

@@ -1,0 +1,58 @@
+"""A probe's dealings with a real slurmctld that has no slurmd."""
+
+import shlex
+
+import pytest
+
+from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.collectives import nccl
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.job import Placement, run_job
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.launch import find_nodes
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.request import Request, Thresholds
+from ansible_collections.trimtab.hpc.plugins.module_utils.probe.survey import Survey
+from ansible_collections.trimtab.hpc.plugins.module_utils.slurm.install import Slurm
+from tests.liveness_site import site
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    with site("n[1-3]", "SelectType=select/cons_tres\nGresTypes=gpu") as cluster:
+        for name, nodes in (("theirs", "n1"), ("mine", "n2")):
+            cluster.scontrol(
+                "create",
+                "reservation",
+                f"ReservationName={name}",
+                "StartTime=now",
+                "Duration=9",
+                "Users=root",
+                f"Nodes={nodes}",
+            )
+        clients = cluster.folder / "clients"
+        clients.mkdir()
+        for name in ("scontrol", "srun", "squeue", "scancel"):
+            inside = shlex.join(cluster._inside("head", ["chroot", cluster.folder / "root", f"/usr/bin/{name}"]))
+            (clients / name).write_text(f'#!/bin/sh\nexec {inside} "$@"\n')
+            (clients / name).chmod(0o755)
+        yield Slurm(clients, cluster.conf)
+
+
+def test_only_the_named_reservations_nodes_are_used(slurm):
+    assert find_nodes(slurm, Placement((), reservation="mine"), None, 20).nodes == ["n2"]
+    with pytest.raises(TrimtabError, match="Reservation other not found"):
+        find_nodes(slurm, Placement((), reservation="other"), None, 20)
+
+
+def test_a_job_leaves_the_queue_long_before_its_deadline(slurm):
+    outcome = run_job(slurm, Placement(["n1"], "all", queue_seconds=0.5), ["true"], 600)
+    assert (outcome.state, outcome.polls) == ("PENDING", 1)
+    assert "still pending" in outcome.why_not_run
+    assert not slurm.run("squeue", "--noheader").stdout
+
+
+def test_a_refused_job_is_skipped_in_slurms_words(slurm):
+    request = Request(True, None, 20, Thresholds(), mpi_type="none")
+    found = nccl(slurm, request, Placement(["n3"], "all"), {"n3": {"nccl": "true", "mpi": None}}, {"n3": 8})
+    assert "Unable to allocate resources" in found.get("skipped", ""), found["errors"]
+    survey = Survey(slurm, request, {}, {"program": "", "scripts": {}})
+    survey.run(Placement(["n3"], "all", user="root", srun_options=["--mem=1T"]), None, list)
+    assert ("configuration is not available" in survey.seen["not_run"], survey.seen["absent"]) == (True, [])
