@@ -4,13 +4,16 @@ PYTHON ?= python3
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export AWS_EC2_METADATA_DISABLED := true
+export RELEASE
 
-LAB := .venv/bin/python -m tests.lab
+RUN := .venv/bin/python -m
+# Ansible refuses a standard input that does not block, which some CI runners hand down.
+MOLECULE := </dev/null .venv/bin/molecule
 
-.PHONY: setup demo lint test test-full bench lab-packages lab-up lab-down
+.PHONY: setup demo lint test test-full bench test-packages full-packages lab-packages lab-up lab-down
 .NOTPARALLEL:
 
-setup: .venv/.complete
+setup: .venv/.complete .venv/bin/trimtab
 
 .venv/.complete: $(wildcard requirements*.txt)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "ansible-core needs Python 3.11 or later: set PYTHON=")'
@@ -18,11 +21,49 @@ setup: .venv/.complete
 	.venv/bin/pip install --quiet --requirement requirements-dev.txt
 	touch $@
 
+# The trimtab command, run from the sources.
+.venv/bin/trimtab: .venv/.complete
+	printf '%s\n' '$(CURDIR)/collections' '$(CURDIR)/roles/agent/files' \
+	    >"$$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/trimtab.pth"
+	printf '%s\n' '#!/bin/sh' 'exec "$(CURDIR)/.venv/bin/python" -I -m trimtab_agent "$$@"' >$@
+	chmod +x $@
+
+demo: lab-packages
+	$(RUN) tests.demo --nodes $(NODES) --release $(RELEASE)
+
+lint: setup
+	$(RUN) ruff check
+	$(RUN) ruff format --check
+	$(RUN) mypy
+	</dev/null .venv/bin/ansible-lint
+
+test: lint test-packages
+	$(RUN) pytest -q -m 'not slow'
+	$(MOLECULE) test
+	$(MOLECULE) test --scenario-name adopt
+
+test-full: test full-packages
+	$(RUN) pytest -q -m slow
+	$(RUN) pytest -q -m slow tests/cluster
+	$(RUN) pytest -q tests/layouts
+	RELEASE=trixie $(MOLECULE) test
+	RELEASE=trixie $(MOLECULE) test --scenario-name adopt
+
+bench: full-packages
+	$(RUN) tests.benchmarks $(ONLY)
+
 lab-packages: setup
-	$(LAB) packages
+	$(RUN) tests.lab packages
+
+test-packages: setup
+	$(RUN) tests.lab packages tests/packages.txt
+	$(RUN) tests.kube install
+
+full-packages: test-packages
+	$(RUN) tests.lab packages tests/packages-full.txt
 
 lab-up: lab-packages
-	$(LAB) up --nodes $(NODES) --release $(RELEASE)
+	$(RUN) tests.lab up --nodes $(NODES) --release $(RELEASE)
 
 lab-down: setup
-	$(LAB) down
+	$(RUN) tests.lab down

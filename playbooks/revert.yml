@@ -28,6 +28,14 @@
   become: true
   vars_files: [vars/cluster.yml]
   tasks:
+    - name: Withdraw the bootstrap
+      ansible.builtin.include_role:
+        name: trimtab.hpc.bootstrap
+      vars:
+        bootstrap_state: absent
+        bootstrap_platform: "{{ __head_facts.cluster.platform | default('none') }}"
+      when: inventory_hostname == __head
+
     - name: Remove the tagger and clear its tags
       ansible.builtin.include_role:
         name: trimtab.hpc.tagger

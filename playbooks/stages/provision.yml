@@ -37,8 +37,6 @@
     - name: Set up accounting
       ansible.builtin.include_role:
         name: trimtab.hpc.slurmdbd
-        apply:
-          tags: [provision]
       when: inventory_hostname == __database
 
     - name: Stop if the head or the database host has failed

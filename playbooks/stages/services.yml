@@ -9,6 +9,12 @@
     agent_python: "{{ ansible_python_interpreter }}"
     __cluster: "{{ __head_facts.cluster | default({'settings': {}, 'platform': 'none'}) }}"
     __site_hooks: "{{ (__cluster | trimtab.hpc.hook_plan(slurm_settings | default({}, true))).site }}"
+    __node_name: "{{ ansible_facts.trimtab.slurm.node_name | default(ansible_facts.trimtab.hostname, true) }}"
+    liveness_monitor_host: "{{ __head }}"
+    liveness_monitor_address: >-
+      {{ hostvars[__head].slurm_address | default('') or __cluster.address | default('') or __head_facts.addresses[0] }}
+    liveness_slurm_conf: "{{ __head_facts.slurm.conf or '' }}"
+    liveness_platform: "{{ __cluster.platform }}"
   tasks:
     - name: Stop if there is no cluster to serve
       ansible.builtin.fail:
@@ -19,6 +25,19 @@
     - name: Install the trimtab command
       ansible.builtin.import_role:
         name: trimtab.hpc.agent
+
+    - name: Decide whether to tag
+      ansible.builtin.include_role:
+        name: trimtab.hpc.tagger
+        tasks_from: decide.yml
+      when: inventory_hostname == __head
+
+    # Every controller has the hook or none does, whatever its own DMI says.
+    - name: Let the backup controllers follow that decision
+      ansible.builtin.set_fact:
+        tagger_active: "{{ hostvars[__head].tagger_active }}"
+        tagger_hook_active: "{{ hostvars[__head].tagger_hook_active }}"
+      when: inventory_hostname in __heads[1:] and hostvars[__head].tagger_active is defined
 
     - name: Install or remove the tagger
       ansible.builtin.include_role:
@@ -31,18 +50,18 @@
         tagger_slurm_user: "{{ __cluster.settings.SlurmUser | default('root') }}"
         tagger_cluster_name: "{{ __cluster.settings.ClusterName | default('') }}"
         tagger_platform: "{{ __cluster.platform }}"
-      when: inventory_hostname in __heads
+      when: tagger_active is defined
 
     - name: Install the node agent and the monitor
       ansible.builtin.include_role:
         name: trimtab.hpc.liveness
       vars:
-        liveness_monitor_host: "{{ __head }}"
-        liveness_monitor_address: "{{ hostvars[__head].slurm_address | default(__cluster.address | default(''), true) or __head_facts.addresses[0] }}"
-        liveness_node_name: "{{ ansible_facts.trimtab.slurm.node_name | default(ansible_facts.trimtab.hostname, true) if 'slurm_compute' in group_names else '' }}"
-        liveness_slurm_conf: "{{ __head_facts.slurm.conf or '' }}"
-        liveness_platform: "{{ __cluster.platform }}"
+        liveness_node_name: "{{ __node_name if 'slurm_compute' in group_names else '' }}"
       when: inventory_hostname == __head or 'slurm_compute' in group_names
+
+    - name: Provide for the nodes that boot later
+      ansible.builtin.include_tasks: ../tasks/bootstrap.yml
+      when: inventory_hostname == __head and (bootstrap_dir | default('') is truthy or __cluster.platform == 'parallelcluster')
 
     # A controller that lacks a hook which slurm.conf names fails every job, so all of them must have come this far.
     - name: Look after the hooks
@@ -53,6 +72,11 @@
         slurm_hooks_sample_node: "{{ __sample_node }}"
         slurm_hooks_dispatch: "{{ hostvars[__head].tagger_hook_active }}"
       when: __heads is subset(ansible_play_hosts)
+
+    - name: Note that the hooks wait for a controller
+      ansible.builtin.set_fact:
+        trimtab_hook_pending: ["the hooks were left alone, as this run lacks {{ __heads | difference(ansible_play_hosts) | join(', ') }}"]
+      when: __heads is not subset(ansible_play_hosts)
 
     - name: Remove our hook if it is no longer wanted
       ansible.builtin.include_tasks: ../tasks/remove_hook.yml

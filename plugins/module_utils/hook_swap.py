@@ -28,7 +28,7 @@ class Swap:
 def swap(wanted: Mapping[str, str | None], saved_file: Path, check_mode: bool) -> dict[str, Any]:
     """Replacing the content, and not the setting, also works for one script of a glob and needs no reconfigure."""
     saved: dict[str, dict[str, Any]] = (load_state(saved_file, FORMAT) or {}).get("hooks", {})
-    swaps, absent, edited = [], [], []
+    swaps, absent = [], []
     for name, text in wanted.items():
         content = RETIRED if text is None else text.replace("\r\n", "\n").encode()
         if not Path(name).is_absolute() or not content.startswith(b"#!"):
@@ -43,12 +43,8 @@ def swap(wanted: Mapping[str, str | None], saved_file: Path, check_mode: bool) -
             saved[name] = {**record, "written": [*record["written"][-1:], digest(content)]}
             swaps.append(Swap(Path(name), content, "retired" if text is None else "replaced"))
     released = [name for name in saved if name not in wanted]
-    for name in released:
-        found, original = read_if_present(Path(name)), b64decode(saved[name]["original"])
-        if digest(found) in saved[name]["written"]:
-            swaps.append(Swap(Path(name), original, "restored"))
-        elif found != original:
-            edited.append(name)
+    restored, edited = _restore({name: saved[name] for name in released})
+    swaps += restored
 
     if not check_mode and (swaps or released):
         save_state(saved_file, FORMAT, {"hooks": saved})  # Before any write, so that a crash loses no original.
@@ -60,3 +56,15 @@ def swap(wanted: Mapping[str, str | None], saved_file: Path, check_mode: bool) -
             saved_file.unlink()
     done = [f"{each.path} is {each.verb}" for each in swaps]
     return {"changed": bool(swaps), "done": done, "absent": absent, "edited": edited}
+
+
+def _restore(records: Mapping[str, Mapping[str, Any]]) -> tuple[list[Swap], list[str]]:
+    """The originals to put back, and the scripts that someone has edited since."""
+    swaps, edited = [], []
+    for name, record in records.items():
+        found, original = read_if_present(Path(name)), b64decode(record["original"])
+        if digest(found) in record["written"]:
+            swaps.append(Swap(Path(name), original, "restored"))
+        elif found != original:
+            edited.append(name)
+    return swaps, edited

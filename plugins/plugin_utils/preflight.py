@@ -9,6 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ansible.module_utils.parsing.convert_bool import boolean
+
 from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
 from ansible_collections.trimtab.hpc.plugins.module_utils.sizes import parse_size
 from ansible_collections.trimtab.hpc.plugins.module_utils.slurm.install import parse_version
@@ -112,7 +114,7 @@ def _provisioning_problems(
     for name, hosts in by_name.items():
         if len(hosts) > 1:
             yield f"{' and '.join(hosts)} are both called {name}, and Slurm tells hosts apart by name"
-    yield from _release_problems(groups, bool(variables.get("slurm_cgroups", True)), members)
+    yield from _release_problems(groups, boolean(variables.get("slurm_cgroups", True), strict=False), members)
 
 
 def _release_problems(groups: Groups, cgroups: bool, members: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from lightkube.resources.core_v1 import Node, Pod
 
+from tests.benchmarks.table import conclude
 from tests.support import ROOT
 
 sys.path.insert(0, str(ROOT / "collections"))
@@ -89,8 +90,21 @@ def livelock():
     print(f"{'':<36}{f'failed of {JOBS}':>14}{'cordon after':>14}")
     for name, (count, delay) in rows.items():
         print(f"{name:<36}{count:>14}{'never' if delay is None else f'{delay:.2f} s':>14}")
-    print(f"target: at most {MOST_FAILED} failed, and the cordon within {MOST_SECONDS} s\n", flush=True)
-    return failed <= MOST_FAILED and seconds is not None and seconds <= MOST_SECONDS
+    prompt = seconds is not None and seconds <= MOST_SECONDS
+    return [
+        (
+            f"Failed jobs of {JOBS}",
+            f"{failed}; no cordoner {rows['no cordoner'][0]}",
+            f"at most {MOST_FAILED}",
+            failed <= MOST_FAILED,
+        ),
+        (
+            "Cordon after the first rejection",
+            "never" if seconds is None else f"{seconds:.2f} s",
+            f"within {MOST_SECONDS} s",
+            prompt,
+        ),
+    ]
 
 
 def populate(cluster):
@@ -129,12 +143,22 @@ def scale():
     ]
     wide = [uri for uri in pod_lists if "spec.nodeName=" not in uri and "metadata.name=" not in uri]
     print(f"{NODES:,} nodes and {PODS:,} pods; three nodes cordoned, then held for {QUIET} s")
-    print(f"{'peak memory':<36}{peak:>11.0f} MB   target: under {MOST_MB}")
-    print(f"{'slowest cordon':<36}{max(delays):>12.2f} s   target: within {MOST_SECONDS}")
-    print(f"{'pod lists beyond one node':<36}{len(wide):>14}   target: 0 after the start")
-    print(f"{'requests in all':<36}{len(requests):>14}")
-    return peak < MOST_MB and max(delays) <= MOST_SECONDS and not wide
+    return [
+        (f"{NODES:,} nodes: peak memory", f"{peak:.0f} MB", f"under {MOST_MB} MB", peak < MOST_MB),
+        (
+            f"{NODES:,} nodes: slowest cordon",
+            f"{max(delays):.2f} s",
+            f"within {MOST_SECONDS} s",
+            max(delays) <= MOST_SECONDS,
+        ),
+        (
+            f"{NODES:,} nodes: lists of all pods",
+            f"{len(wide)} of {len(requests)} requests",
+            "0 after the start",
+            not wide,
+        ),
+    ]
 
 
 if __name__ == "__main__":
-    sys.exit(not all([livelock(), scale()]))
+    sys.exit(conclude(livelock() + scale()))

@@ -10,6 +10,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from tests.benchmarks.table import conclude
 from tests.support import ROOT
 
 sys.path.insert(0, str(ROOT / "collections"))
@@ -98,11 +99,8 @@ def main():
         ]
         print(f"{AGENTS} simulated agents, {STARVED} of them silent and probed, for {spent:.0f} s.")
         print(f"The agent watches {PROCESSES} more processes and {THREADS} more threads than this machine has.")
-        print(f"{'':<50}{'measured':>9}{'at most':>9}")
-        for name, measured, target in rows:
-            print(f"{name:<50}{measured:>9.2f}{target:>9}")
-        print(f"{'monitor: peak memory, MB':<50}{peak_megabytes(monitor):>9.2f}")
-    return int(any(measured > target for _, measured, target in rows))
+        memory = ("monitor: peak memory, MB", f"{peak_megabytes(monitor):.1f}")
+    return conclude([*((name, f"{got:.2f}", f"at most {most}", got <= most) for name, got, most in rows), memory])
 
 
 if __name__ == "__main__":

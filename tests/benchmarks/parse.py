@@ -4,6 +4,7 @@ import sys
 import time
 from pathlib import Path
 
+from tests.benchmarks.table import conclude
 from tests.support import ROOT
 
 sys.path.insert(0, str(ROOT / "collections"))
@@ -45,13 +46,12 @@ def seconds(shape, count):
 
 
 def main():
-    print(f"{'shape':<15}{SMALL:>8,} nodes{LARGE:>9,} nodes   ratio (target: under {TARGET})")
-    ratios = []
+    rows = []
     for shape in (line_per_node, ranges):
         small, large = seconds(shape, SMALL), seconds(shape, LARGE)
-        ratios.append(large / small)
-        print(f"{shape.__name__:<15}{small:>12.2f} s{large:>13.2f} s{ratios[-1]:>8.1f}")
-    return int(max(ratios) >= TARGET)
+        what = f"{LARGE:,} nodes over {SMALL:,}, {shape.__name__.replace('_', ' ')}"
+        rows.append((what, f"{large / small:.1f} x ({large:.2f} s)", f"under {TARGET} x", large / small < TARGET))
+    return conclude(rows)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from tests.benchmarks.table import conclude
 from tests.storage.commands import COMMAND, environment
 
 MIB = 1 << 20
@@ -62,10 +63,14 @@ def main():
     print(f"{LARGE} MiB, O_DIRECT, 1 MiB blocks, depth {DEPTH}; medians of {len(ratios)} alternating pairs")
     print(f"fio (libaio)     {statistics.median(theirs):7.0f} MiB/s")
     print(f"readcheck        {statistics.median(speeds):7.0f} MiB/s")
-    print(f"ratio            {ratio:7.2f}   from {min(ratios):.2f} to {max(ratios):.2f}; target {SPEED_TARGET} or more")
-    print(f"memory           {small_memory:7.1f} MiB for {SMALL} MiB, {large_memory:.1f} MiB for {LARGE} MiB")
-    print(f"ratio            {growth:7.2f}   target {MEMORY_TARGET} or less")
-    return int(ratio < SPEED_TARGET or growth > MEMORY_TARGET)
+    spread = f"{ratio:.2f}, from {min(ratios):.2f} to {max(ratios):.2f}"
+    memory = f"{small_memory:.1f} and {large_memory:.1f} MiB"
+    return conclude(
+        [
+            ("Throughput over fio's", spread, f"{SPEED_TARGET} or more", ratio >= SPEED_TARGET),
+            (f"Memory for {SMALL} and {LARGE} MiB", memory, f"within {MEMORY_TARGET} x", growth <= MEMORY_TARGET),
+        ]
+    )
 
 
 if __name__ == "__main__":

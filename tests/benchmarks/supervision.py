@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.benchmarks.table import conclude
 from tests.storage.stalled import stalled_file
 from tests.supervised import ENVIRONMENT, RUN, workload, write_shard
 
@@ -104,9 +105,8 @@ def main():
     for case in CASES:
         print(f"{case:<22}" + "".join(f"{describe(case, outcomes[case]):<26}" for outcomes in results.values()))
     missed = [case for case in CASES if not meets_target(case, results["trimtab run"][case])]
-    print(f"Target: no work killed, stalls caught in {TARGET_WINDOWS} windows of {STALL:g} s, the spin at {CAP:g} s.")
-    print(f"Missed: {', '.join(missed)}" if missed else "Met.")
-    return int(bool(missed))
+    target = f"no work killed; stalls within {TARGET_WINDOWS} windows; the spin at the cap"
+    return conclude([("Cases right", f"{len(CASES) - len(missed)} of {len(CASES)}", target, not missed)])
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from tests.benchmarks.table import conclude
 from tests.support import ROOT
 
 sys.path.insert(0, str(ROOT / "collections"))
@@ -147,9 +148,7 @@ def main():
             ("Instances with a wrong tag", wrong, "0", wrong == 0),
             ("Peak resident memory", f"{run.peak_mb:.0f} MB", "under 150 MB", run.peak_mb < 150),
         ]
-    for name, measured, target, met in rows:
-        print(f"{name:<30}{measured!s:<32}{target:<16}{'' if met else 'MISSED'}".rstrip())
-    return 0 if all(row[3] for row in rows) else 1
+    return conclude(rows)
 
 
 if __name__ == "__main__":

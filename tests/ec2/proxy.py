@@ -37,6 +37,9 @@ class Proxy:
         self.errors = Counter()  # By code.
         self._tokens = {}
 
+    def refill(self):
+        self._tokens.clear()
+
     def __call__(self, environ, start_response):
         body = environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
         form = dict(parse_qsl(body.decode(), keep_blank_values=True))

@@ -44,6 +44,16 @@ class StandIn:
         self._server.shutdown()
         self._server.server_close()
 
+    def tagger_variables(self, instance_tags):
+        """What site.yml needs to install a tagger that talks to this stand-in."""
+        return {
+            "tagger_enabled": "on",
+            "tagger_region": self.region,
+            "tagger_endpoint_url": self.url,
+            "tagger_environment": self.environment,
+            "tagger_instance_tags": instance_tags,
+        }
+
     def launch(self, addresses, tags=None, vpc="cluster"):
         """Start an instance for each address in 10.77.0.0/16, or tuple of them (one NIC each). Returns the ids."""
         machines = [(entry,) if isinstance(entry, str) else entry for entry in addresses]

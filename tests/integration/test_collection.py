@@ -25,7 +25,9 @@ def test_ansible_doc_shows_every_plugin_with_examples(kind, folder):
     names = [f"trimtab.hpc.{path.stem}" for path in (ROOT / "plugins" / folder).glob("*.py")]
     shown = json.loads(ansible("ansible-doc", "--type", kind, "--json", *names).stdout)
     assert sorted(shown) == sorted(names)
-    assert all(any(yaml.safe_load_all(plugin["examples"])) and plugin["doc"]["description"] for plugin in shown.values())
+    assert all(
+        any(yaml.safe_load_all(plugin["examples"])) and plugin["doc"]["description"] for plugin in shown.values()
+    )
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import argparse
 import os
 import signal
 import sys
+from pathlib import Path
 
 from .cluster import ADDRESSES, Lab, down, ssh_command
 from .image import RELEASES
@@ -13,7 +14,8 @@ from .system import LabError, install_packages, say
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.lab", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("packages", help="install the packages that the lab needs")
+    packages = commands.add_parser("packages", help="install the packages that the lab needs")
+    packages.add_argument("lists", nargs="*", type=Path, help="files that name more Debian packages")
     commands.add_parser("down", help="remove the lab, or what a crash left of it")
     up = commands.add_parser("up", help="boot a new lab, in place of any other")
     up.add_argument("--nodes", type=int, default=4)
@@ -28,7 +30,7 @@ def main():
     os.umask(0o022)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if args.command == "packages":
-        install_packages()
+        install_packages([name for path in args.lists for name in path.read_text().split()])
     elif args.command == "down":
         down()
     elif args.command == "ssh":

@@ -31,7 +31,7 @@ def start_job(lab, *options, name="long"):
 def assert_running(lab, job, node="n1"):
     """Both as the controller sees it, and as a process."""
     assert state(lab, job) == "RUNNING"
-    assert lab.run(node, "pgrep --user researcher --exact sleep")
+    assert lab.run(node, "pgrep --euid researcher --exact sleep")
 
 
 def cancel(lab, job):

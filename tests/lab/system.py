@@ -62,11 +62,15 @@ def check_machine():
     cgroup_root()
 
 
-def install_packages():
+def install_packages(more=()):
     require_root()
-    if (missing := missing_packages()) and shutil.which("apt-get"):
-        say(f"needs Linux, root and these packages, which it now installs: {' '.join(missing)}")
-        quiet = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
-        sh("apt-get", "update", check=False)  # One broken third-party source should not stop the install.
-        sh("apt-get", "install", "--yes", "--no-install-recommends", *missing, env=quiet)
+    if shutil.which("apt-get"):
+        listed = sh("dpkg-query", "--show", "--showformat=${Package} ${db:Status-Status}\n").splitlines()
+        if missing := missing_packages() + [name for name in more if f"{name} installed" not in listed]:
+            say(f"needs Linux, root and these packages, which it now installs: {' '.join(missing)}")
+            quiet = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
+            sh("apt-get", "update", check=False)  # One broken third-party source should not stop the install.
+            sh("apt-get", "install", "--yes", "--no-install-recommends", *missing, env=quiet)
+    elif more:
+        say(f"there is no apt-get here, so install these yourself: {' '.join(more)}")
     check_machine()

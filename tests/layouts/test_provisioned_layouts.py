@@ -7,8 +7,9 @@ from tests.lab.jobs import assert_running, eventually, hosts_of_job, live, start
 STAND_IN_GPUS = r"""
 mount -t tmpfs tmpfs /proc/driver
 for minor in 0 1; do
-    mkdir -p /proc/driver/nvidia/gpus/0000:f$minor:00.0
-    printf 'Model: NVIDIA H100 80GB HBM3\nDevice Minor: %s\n' $minor >/proc/driver/nvidia/gpus/0000:f$minor:00.0/information
+    gpu=/proc/driver/nvidia/gpus/0000:f$minor:00.0
+    mkdir -p $gpu
+    printf 'Model: NVIDIA H100 80GB HBM3\nDevice Minor: %s\n' $minor >$gpu/information
     mknod /dev/nvidia$minor c 195 $minor
 done
 """

@@ -4,6 +4,6 @@
   gather_facts: false
   tasks:
     - name: Audit, and tune without consent to restart
-      ansible.builtin.include_tasks: ../lab/python.yml
+      ansible.builtin.include_tasks: ../lab/tasks/python.yml
       vars:
         words: pytest -qx tests/adopt/test_sick.py

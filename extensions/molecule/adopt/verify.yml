@@ -4,6 +4,6 @@
   gather_facts: false
   tasks:
     - name: Test the cured cluster, then revert it
-      ansible.builtin.include_tasks: ../lab/python.yml
+      ansible.builtin.include_tasks: ../lab/tasks/python.yml
       vars:
         words: pytest -q --durations=5 tests/adopt/test_cured.py

@@ -4,6 +4,6 @@
   gather_facts: false
   tasks:
     - name: Test on the bare hosts
-      ansible.builtin.include_tasks: ../lab/python.yml
+      ansible.builtin.include_tasks: ../lab/tasks/python.yml
       vars:
         words: pytest -q tests/bare

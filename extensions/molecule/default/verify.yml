@@ -40,6 +40,6 @@
   gather_facts: false
   tasks:
     - name: Reboot its hosts, feed it bad input, and use its services
-      ansible.builtin.include_tasks: ../lab/python.yml
+      ansible.builtin.include_tasks: ../lab/tasks/python.yml
       vars:
         words: pytest -q --durations=5 -m 'not slow' tests/cluster

@@ -4,6 +4,6 @@
   gather_facts: false
   tasks:
     - name: Take the lab down
-      ansible.builtin.include_tasks: ../lab/python.yml
+      ansible.builtin.include_tasks: ../lab/tasks/python.yml
       vars:
         words: tests.lab down

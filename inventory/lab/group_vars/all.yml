@@ -12,5 +12,4 @@ slurm_cluster_name: lab
 slurm_cgroups: false
 
 # Nor do they have a route out, so the services' libraries come from a folder that `make lab-up` fills.
-tagger_wheelhouse: /var/lib/trimtab-lab/wheels
-cordoner_wheelhouse: /var/lib/trimtab-lab/wheels
+trimtab_wheelhouse: /var/lib/trimtab-lab/wheels

@@ -18,7 +18,7 @@ cordoner_requirements: ["lightkube>=0.22,<1.1", "prometheus_client>=0.14,<1"]
 # For the systemd service.
 cordoner_admin_kubeconfig: ~/.kube/config
 cordoner_admin_context: ""
-cordoner_wheelhouse: ""
+cordoner_wheelhouse: "{{ trimtab_wheelhouse | default('') }}"
 cordoner_cluster_gone: false
 
 # For a Deployment or a CronJob.

@@ -81,7 +81,7 @@ argument_specs:
       cordoner_wheelhouse:
         description: A folder of wheels on the controller, for a host that reaches no package index.
         type: str
-        default: ""
+        default: "{{ trimtab_wheelhouse | default('') }}"
       cordoner_cluster_gone:
         description: On removal, clean the host alone and call no API server.
         type: bool
