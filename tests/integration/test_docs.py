@@ -185,6 +185,13 @@ def test_named_playbooks_and_programs_exist(page):
         assert importlib.util.find_spec(module), module
 
 
+@every_page
+def test_named_make_targets_exist(page):
+    rules = re.findall(r"^([a-z][\w-]*):", (ROOT / "Makefile").read_text(), re.M)
+    named = {word for words in commands_and_spans(page, "make") for word in words if re.fullmatch(r"[a-z][\w-]*", word)}
+    assert named <= set(rules)
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if re.search(r"^ *(plugin|slurm_head|k8s_admin):", page.text, re.M)], ids=str
 )
