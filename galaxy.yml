@@ -14,6 +14,7 @@ build_ignore:
   - .*
   - ansible.cfg
   - collections
+  - inventory/lab
   - reports
   - tests
   - extensions

@@ -10,13 +10,13 @@ ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(sys.executable).parent
 
 
-def ansible(program, *args, env=None, prefix=(), timeout=900):
-    """Run an Ansible command from the project's root. `prefix` can put it in a namespace."""
+def ansible(program, *args, env=None, prefix=(), timeout=900, cwd=ROOT):
+    """Run an Ansible command from the project's root by default. `prefix` can put it in a namespace."""
     # Under molecule, the environment names another ansible.cfg and forces colours.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("ANSIBLE_")}
     return subprocess.run(
         [*prefix, BIN / program, *map(str, args)],
-        cwd=ROOT,
+        cwd=cwd,
         env={**inherited, "ANSIBLE_NOCOLOR": "1", "LC_ALL": "C.UTF-8", **(env or {})},
         stdin=subprocess.DEVNULL,
         capture_output=True,

@@ -10,6 +10,15 @@
     slurm_compute_hosts: "{{ __compute }}"
     slurm_database_host: "{{ __database }}"
   tasks:
+    - name: Warn of variables that only provisioning reads
+      ansible.builtin.debug:
+        msg: "WARNING: this cluster is adopted, so its own files decide, and {{ __unread | join(' and ') }} had no effect."
+      vars:
+        __names: [slurm_partitions, slurm_node_settings, slurm_cgroup_settings, slurmdbd_settings]
+        __unread: "{{ __names | select('in', hostvars[__sample_node]) }}"
+      run_once: true
+      when: __adopted and __unread | length > 0
+
     - name: Leave an adopted cluster's packages, key and files alone
       ansible.builtin.meta: end_play
       when: __adopted

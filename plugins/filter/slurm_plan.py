@@ -36,6 +36,10 @@ options:
   largest_shard:
     description: The most that one node loads at a job's start, such as V(100G). SlurmdTimeout grows to cover it.
     type: str
+  own_flags:
+    description: Items of comma lists in O(current) that an earlier plan added, and that may follow the size.
+    type: list
+    elements: str
 """
 
 EXAMPLES = r"""
@@ -92,7 +96,7 @@ _value:
       type: dict
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
@@ -110,13 +114,14 @@ def slurm_plan(
     overrides: Mapping[str, Any] | None = None,
     flags: Mapping[str, Any] | None = None,
     largest_shard: int | str | None = None,
+    own_flags: Collection[str] = (),
 ) -> dict[str, Any]:
     with refusing_cleanly():
         if not str(size).strip().isdecimal():
             raise TrimtabError(f"slurm_plan takes the number of nodes, not {size!r}")
         release = parse_version(str(version)) if version else None
         shard = parse_size(str(largest_shard)) if largest_shard else 0
-        result = plan(int(size), release, current or {}, overrides or {}, flags or {}, shard)
+        result = plan(int(size), release, current or {}, overrides or {}, flags or {}, shard, own_flags)
         return {**result, "parallelcluster": custom_slurm_settings(result, current or {})}
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -76,6 +76,7 @@ def plan(
     overrides: Mapping[str, Any],
     flags: Mapping[str, Any],
     largest_shard: int = 0,
+    own_flags: Collection[str] = (),
 ) -> dict[str, Any]:
     """`settings` and `flags` hold only the planned keys. An unknown version is taken for a current one."""
     if size < 1:
@@ -99,7 +100,8 @@ def plan(
         planner.floor("TreeWidth", 16, math.ceil(size ** (1 / 3) - 1e-9), "a message reaches every node in 3 hops")
     else:
         planner.floor("TreeWidth", 50, math.ceil(math.sqrt(size)), "a message reaches every node in 2 hops")
-    scheduler = _scheduler(planner, clean_flags(flags, current).get("SchedulerParameters", FlagChange()), tier)
+    given = clean_flags(flags, current).get("SchedulerParameters", FlagChange())
+    scheduler = _scheduler(planner, given, tier, own_flags)
 
     warnings = []
     if message > HIGHEST_SOUND_MESSAGE_TIMEOUT:
@@ -130,7 +132,7 @@ def _slurmd_timeout(tier: int, message: int, largest_shard: int) -> tuple[int, s
     return quiet, "a busy node may miss several pings before its jobs are killed"
 
 
-def _scheduler(planner: _Planner, given: FlagChange, tier: int) -> dict[str, list[str]]:
+def _scheduler(planner: _Planner, given: FlagChange, tier: int, own: Collection[str]) -> dict[str, list[str]]:
     """max_rpc_cnt is no timeout: neither higher nor lower is safer, so any value that a site chose is kept."""
     name = "max_rpc_cnt"
 
@@ -153,9 +155,11 @@ def _scheduler(planner: _Planner, given: FlagChange, tier: int) -> dict[str, lis
             raise TrimtabError(f"SchedulerParameters: {name} is at most 1000, not {count(chosen)}")
         source, reason = "inventory", "set in the inventory"
     else:
-        chosen = found or f"{name}={(64, 100, 150, 200)[tier]}"
+        sites = None if found in own else found
+        chosen = sites or f"{name}={(64, 100, 150, 200)[tier]}"
         add.append(chosen)
-        source, reason = "file" if found else "plan", "the scheduler yields while this many RPCs are being served"
+        source = "file" if chosen == found else "plan"
+        reason = "the scheduler yields while this many RPCs are being served"
     planner.items.append(Item(name, count(chosen), count(found), source, reason))
     return {"add": add, "remove": list(given.remove)}
 

@@ -96,3 +96,9 @@ def test_parallelclusters_yaml_keeps_its_own_items_and_has_no_hook_or_denied_key
         {"SchedulerParameters": "nohold_on_prolog_fail,max_rpc_cnt=150"},
     ]
     assert custom["refused"] == ["TreeWidth"]
+
+
+def test_our_own_rpc_limit_follows_the_size_and_the_sites_does_not():
+    current = {"SchedulerParameters": "defer,max_rpc_cnt=64"}
+    assert slurm_plan(2000, current=current)["values"]["max_rpc_cnt"] == 64
+    assert slurm_plan(2000, current=current, own_flags=["max_rpc_cnt=64"])["values"]["max_rpc_cnt"] == 200

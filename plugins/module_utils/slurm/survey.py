@@ -73,6 +73,8 @@ def survey(conf: Path | None, *, is_controller: bool, live: bool) -> dict[str, A
             earlier = {claim.slot.key: claim.was for claim in ledger.standing(config) if claim.slot.item is None}
             owners = sorted({claim.owner for claim in ledger.claims})
             facts["cluster"] = {**_cluster(config), "earlier": _redacted(earlier), "owners": owners}
+            added = (claim for claim in ledger.standing(config) if claim.slot.item and not claim.was)
+            facts["cluster"]["own_flags"] = [claim.now for claim in added if claim.owner == "tuning"]
             facts["cluster"]["address"] = _controller_address(config, facts["addresses"])
             facts["cluster"].update({"live": _live(slurm, config)} if live else {})
     if is_controller:

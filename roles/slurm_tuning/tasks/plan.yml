@@ -7,5 +7,6 @@
            current=__slurm_tuning_head.cluster.settings | default({}),
            overrides=slurm_tuning_settings,
            flags=slurm_tuning_flags,
+           own_flags=__slurm_tuning_head.cluster.own_flags | default([]),
            largest_shard=slurm_tuning_largest_shard) }}
   run_once: true
