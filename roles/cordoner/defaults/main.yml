@@ -13,7 +13,7 @@ cordoner_dry_run: false
 cordoner_metrics_address: "127.0.0.1"
 cordoner_metrics_port: 9744
 cordoner_namespace: kube-system
-cordoner_requirements: ["lightkube>=0.22,<1.1", "prometheus_client>=0.14,<1"]
+cordoner_requirements: ["lightkube>=0.22,<1.1"]
 
 # For the systemd service.
 cordoner_admin_kubeconfig: ~/.kube/config

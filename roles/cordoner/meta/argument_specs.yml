@@ -69,7 +69,7 @@ argument_specs:
         description: What pip installs in the virtualenv or the image.
         type: list
         elements: str
-        default: ["lightkube>=0.22,<1.1", "prometheus_client>=0.14,<1"]
+        default: ["lightkube>=0.22,<1.1"]
       cordoner_admin_kubeconfig:
         description: A kubeconfig on the host that may manage RBAC. The role uses it; the service never does.
         type: str

@@ -15,7 +15,7 @@ tagger_reconcile_interval: 60s
 tagger_metrics_address: "127.0.0.1"
 tagger_metrics_port: 9741
 tagger_user: ""
-tagger_requirements: ["boto3>=1.26,<2", "prometheus_client>=0.14,<1"]
+tagger_requirements: ["boto3>=1.26,<2"]
 tagger_wheelhouse: "{{ trimtab_wheelhouse | default('') }}"
 
 # What is known of the cluster. site.yml sets these.

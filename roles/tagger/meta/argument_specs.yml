@@ -74,7 +74,7 @@ argument_specs:
         description: What pip installs in the service's virtualenv.
         type: list
         elements: str
-        default: ["boto3>=1.26,<2", "prometheus_client>=0.14,<1"]
+        default: ["boto3>=1.26,<2"]
       tagger_wheelhouse:
         description: A folder of wheels on the controller, to use in place of the package index.
         type: str

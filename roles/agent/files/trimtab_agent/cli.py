@@ -24,6 +24,7 @@ COMMANDS = {
     "liveness": ("trimtab_agent.liveness.command", "tell busy nodes from dead ones"),
     "cordoner": ("trimtab_agent.cordoner.command", "cordon Kubernetes nodes whose free GPUs are split over NUMA zones"),
     "tagger": ("trimtab_agent.tagger.command", "keep EC2 cost tags in step with Slurm's jobs"),
+    "bootstrap": ("trimtab_agent.bootstrap", "tune a node that has just booted, and install its agent"),
 }
 
 
