@@ -100,8 +100,8 @@ def plan(
         planner.floor("TreeWidth", 16, math.ceil(size ** (1 / 3) - 1e-9), "a message reaches every node in 3 hops")
     else:
         planner.floor("TreeWidth", 50, math.ceil(math.sqrt(size)), "a message reaches every node in 2 hops")
-    given = clean_flags(flags, current).get("SchedulerParameters", FlagChange())
-    scheduler = _scheduler(planner, given, tier, own_flags)
+    asked = clean_flags(flags, current).get("SchedulerParameters", FlagChange())
+    scheduler = _scheduler(planner, asked, tier, own_flags)
 
     warnings = []
     if message > HIGHEST_SOUND_MESSAGE_TIMEOUT:
