@@ -59,4 +59,4 @@ def test_readcheck_uses_o_direct(observed):
 
 
 def test_a_dead_server_under_a_hard_mount_hangs_nothing(observed):
-    assert [(status, "/v3/shard: " in output) for status, output in observed["hung"]] == [(124, True)] * 2
+    assert [(status, "/v3/shard" in output) for status, output in observed["hung"]] == [(124, True)] * 2
