@@ -1,7 +1,7 @@
 import pytest
 
 from tests.lab.cluster import Lab
-from tests.lab.jobs import assert_running, live, start_job
+from tests.lab.jobs import assert_running, cancel, live, start_job
 
 CONF = """ClusterName=site
 SlurmctldHost=head
@@ -56,7 +56,7 @@ def test_a_parallelcluster_layout_under_opt_on_shared_storage():
         write(lab, host, f"/etc/systemd/system/{unit}.service.d/site.conf", unit_text)
     lab.run("head", "echo SLURM_CONF=/opt/slurm/etc/slurm.conf >>/etc/environment")
     job = start(lab)
-    lab.run("head", "mv /usr/bin/scontrol /usr/bin/srun /usr/bin/squeue /usr/bin/scancel /opt/slurm/bin")
+    lab.run("head", "cd /usr/bin; mv scontrol srun squeue scancel sdiag sinfo sacct /opt/slurm/bin")
     lab.run("head", ": >/etc/environment")
     old_python = "#!/bin/sh\necho 'too-old=/usr/bin/python3 is 3.7.16'; exit 1\n"
     lab.run("n1", "mv /usr/bin/python3.11 /usr/bin/bundled; rm /usr/bin/python3")
@@ -71,7 +71,7 @@ def test_a_parallelcluster_layout_under_opt_on_shared_storage():
     assert "Pending: BatchStartTimeout is set in" in output
     assert "- UnkillableStepTimeout: 300" in output
     assert "refuses TreeWidth" in output
-    assert "Launch probe passed" in output
+    assert "Launch probe skipped" in output  # The only node is busy.
     assert lab.run("n1", f"tail -n1 {generated}") == "BatchStartTimeout=30\n"
     lab.run("head", "cp /opt/slurm/bin/* /usr/bin; echo SLURM_CONF=/opt/slurm/etc/slurm.conf >>/etc/environment")
     assert live(lab, "UnkillableStepTimeout") == "300"
@@ -80,6 +80,10 @@ def test_a_parallelcluster_layout_under_opt_on_shared_storage():
     lab.playbook("playbooks/revert.yml")
     assert lab.run("n1", "cat /shared/etc/slurm.conf") == main + "KillWait=31 # since\n"
     assert_running(lab, job)
+
+    cancel(lab, job)
+    lab.run("head", ": >/etc/environment; cd /opt/slurm/bin; for tool in *; do rm /usr/bin/$tool; done")
+    assert "Launch probe passed" in lab.playbook("playbooks/validate.yml")
 
 
 @pytest.mark.parametrize("release", ["bullseye", "bookworm"])

@@ -44,6 +44,8 @@
             src: "{{ __slurmdbd_conf.backup_file }}"
             dest: /etc/slurm/slurmdbd.conf
             remote_src: true
+            owner: slurm
+            group: slurm
             mode: "0600"
           diff: false
 
