@@ -45,7 +45,7 @@ test: lint test-packages
 test-full: test full-packages
 	$(RUN) pytest -q -m slow
 	$(RUN) pytest -q -m slow tests/cluster
-	$(RUN) pytest -q tests/layouts tests/install
+	$(RUN) pytest -q tests/layouts tests/faults tests/install
 	RELEASE=trixie $(MOLECULE) test
 	RELEASE=trixie $(MOLECULE) test --scenario-name adopt
 

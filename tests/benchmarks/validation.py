@@ -6,6 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from tests.benchmarks.table import conclude
 from tests.faults.sites import handmade, validate
 from tests.lab.cluster import down
 from tests.support import ansible
@@ -36,10 +37,14 @@ def main():
         rows = {nodes: measure(nodes) for nodes in (FEW, MANY)}
     finally:
         down()
-    print(f"nodes  validation  ping of all  task results  hosts entered   (target: under {TARGET} s, and no growth)")
-    for nodes, (seconds, ping, results, entered) in rows.items():
-        print(f"{nodes:>5}{seconds:>10.1f} s{ping:>11.1f} s{results:>14}{entered:>15}")
-    return int(rows[MANY][0] >= TARGET or rows[MANY][2:] != rows[FEW][2:])
+    (seconds, ping, *many), (_, _, *few) = rows[MANY], rows[FEW]
+    took = f"{seconds:.1f} s, {seconds / ping:.1f} times a ping of all"
+    return conclude(
+        [
+            (f"Quick level, {MANY} nodes", took, f"under {TARGET} s", seconds < TARGET),
+            (f"Task results and hosts entered, {FEW} and {MANY} nodes", f"{few} and {many}", "equal", few == many),
+        ]
+    )
 
 
 if __name__ == "__main__":
