@@ -13,3 +13,6 @@ slurm_cgroups: false
 
 # Nor do they have a route out, so the services' libraries come from a folder that `make lab-up` fills.
 trimtab_wheelhouse: /var/lib/trimtab-lab/wheels
+
+# Every host mounts this folder, so the storage probes can run there.
+probe_shared_dir: /shared

@@ -3,7 +3,7 @@
 . /shared/prologs/aws.sh
 scontrol show job "$SLURM_JOB_ID" >/dev/null
 instances=()
-for node in $(scontrol show hostnames "$SLURM_JOB_NODELIST"); do
+for node in $(scontrol show hostnames "$SLURM_NODELIST"); do
     instances+=($(instance_of "$node"))
     squeue --noheader --nodelist="$node" >/dev/null
 done

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Every node tags every node of the job.
 PATH=/usr/local/bin:/usr/bin:/bin
-for host in $(scontrol show hostnames "$SLURM_JOB_NODELIST"); do
+for host in $(scontrol show hostnames "$SLURM_NODELIST"); do
     address=$(getent hosts "$host" | cut -d' ' -f1)
     instance=$(aws ec2 describe-instances --filters "Name=private-ip-address,Values=$address" --output text)
     owner=$(squeue --noheader --job "$SLURM_JOB_ID" --format %u)
