@@ -17,7 +17,7 @@ from ansible_collections.trimtab.hpc.plugins.plugin_utils.agent_archive import b
 class ActionModule(ActionBase):  # type: ignore[misc]
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
-        _, options = self.validate_argument_spec(
+        _checked, options = self.validate_argument_spec(
             {
                 "dest": {"type": "str", "default": "/usr/local/bin/trimtab"},
                 "python": {"type": "str", "default": "/usr/bin/python3"},

@@ -13,8 +13,8 @@ from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabE
 from ansible_collections.trimtab.hpc.plugins.module_utils.hook_files import OPTIONS, HookFile
 from ansible_collections.trimtab.hpc.plugins.plugin_utils.hook_audit.audit import audit, hooks_from
 from ansible_collections.trimtab.hpc.plugins.plugin_utils.hook_audit.findings import Size
-from ansible_collections.trimtab.hpc.plugins.plugin_utils.hook_audit.runner import MissingLibrary
 from ansible_collections.trimtab.hpc.plugins.plugin_utils.hook_audit.waivers import from_option
+from ansible_collections.trimtab.hpc.plugins.plugin_utils.hook_audit.words import MissingLibrary
 
 
 class ActionModule(ActionBase):  # type: ignore[misc]
@@ -22,7 +22,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]
 
     def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         result: dict[str, Any] = {**super().run(tmp, task_vars), "changed": False}
-        _, args = self.validate_argument_spec(OPTIONS, required_one_of=[["paths", "hooks"]])
+        _checked, args = self.validate_argument_spec(OPTIONS, required_one_of=[["paths", "hooks"]])
         try:
             hooks = hooks_from(args["paths"] or [], args["hooks"] or {})
             waivers = [from_option(entry) for entry in args["waive"] or []]

@@ -20,7 +20,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
-        _, options = self.validate_argument_spec(OPTIONS)
+        _checked, options = self.validate_argument_spec(OPTIONS)
         try:
             request = Request.parse(options)
             packed = payload([Path(self._find_needle("files", name.strip())) for name in options["scripts"]])

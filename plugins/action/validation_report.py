@@ -30,7 +30,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
-        _, given = self.validate_argument_spec(OPTIONS)
+        _checked, given = self.validate_argument_spec(OPTIONS)
         options = json.loads(json.dumps(given))  # Plain values, free of Ansible's lazy containers.
         cluster = {"name": "cluster", "slurm": None, "mode": None, **options["cluster"]}
         now = datetime.now(timezone.utc).isoformat(timespec="seconds")

@@ -9,12 +9,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
 from ansible_collections.trimtab.hpc.plugins.module_utils.hook_files import HookFile
 
 from . import tools, utilities
 from .python import PythonWalk
 from .scope import Scope, Source
+from .shell import ShellWalk
 from .trace import Trace
 from .values import EMPTY, UNKNOWN, Outcome, Place, Role, Value, derived, joined
 
@@ -24,10 +24,6 @@ _PYTHON = re.compile(r"(platform-)?python[\d.]*")
 _OTHER = re.compile(r"perl|ruby|lua|node|php|t?csh|tclsh|expect")
 _SUFFIXES = {".py": "python", ".pl": "perl", ".rb": "ruby", ".lua": "lua", ".csh": "csh"}
 _SYSTEM = {"/bin", "/sbin", "/usr/bin", "/usr/sbin"}
-
-
-class MissingLibrary(TrimtabError):
-    """The controller cannot parse shell."""
 
 
 @dataclass
@@ -234,10 +230,6 @@ class Runner:
         self.trace.step(1 + len(text) // 200)
         if language == "python":
             return PythonWalk(self, scope, source).script(text)
-        try:
-            from .shell import ShellWalk
-        except ImportError as error:
-            raise MissingLibrary(str(error)) from error
         return ShellWalk(self, scope, source).script(text)
 
     def syntax_error(self, source: Source, place: Place, effect: str) -> None:

@@ -7,14 +7,16 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-
-from tree_sitter import Node
+from typing import TYPE_CHECKING
 
 from .shell_builtins import compared, run
 from .tools import Call
 from .values import EMPTY, UNKNOWN, Only, Outcome, Value, derived, joined, when_equal
 from .waivers import from_comments
 from .words import Words, parse, text_of
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
 
 _REDIRECTS = {"file_redirect", "heredoc_redirect", "herestring_redirect"}
 

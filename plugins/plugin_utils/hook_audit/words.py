@@ -7,26 +7,41 @@ import posixpath
 import re
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
 
 from .scope import Scope, Source
 from .values import EMPTY, UNKNOWN, Place, Role, Value, derived, joined
 
 if TYPE_CHECKING:
+    from tree_sitter import Node, Parser
+
     from .runner import Runner
 
-_PARSER = Parser(Language(tree_sitter_bash.language()))
 _HEREDOC_PART = re.compile(r"\\.|`(?P<code>(?:\\.|[^`\\])*)`|\$\{?(?P<name>\w+)\}?|(?P<open>\$\()", re.DOTALL)
+
+
+class MissingLibrary(TrimtabError):
+    """The controller cannot parse shell."""
+
+
+@cache
+def _parser() -> Parser:
+    try:
+        import tree_sitter
+        import tree_sitter_bash
+    except ImportError as error:
+        raise MissingLibrary(str(error)) from error
+    return tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
 
 
 def parse(code: str) -> Node:
     # The grammar lacks `<>` and `for x do`, and takes `\command` at the start of a line for more of the line before.
     code = re.sub(r"(?m)^([ \t]*)\\(?=\w)", r"\1", code.replace("<>", "< "))
     code = re.sub(r"\b(for \w+) do\b", r"\1; do", code)
-    return _PARSER.parse(f"{code}\n".encode()).root_node
+    return _parser().parse(f"{code}\n".encode()).root_node
 
 
 def text_of(node: Node | None) -> str:
