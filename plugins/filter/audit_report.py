@@ -7,7 +7,7 @@ DOCUMENTATION = r"""
 name: audit_report
 short_description: What the audit prints (internal to the playbooks)
 version_added: 0.1.0
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 description:
   - Sets current against planned values, and lists drift, risky settings and the findings in the site's hooks.
 positional: hostvars, finished

@@ -8,7 +8,7 @@ short_description: Check the cordoner's settings, and write out its configuratio
 version_added: 0.1.0
 description:
   - Uses the cordoner's own parser, so a mistake is refused on the controller before anything changes.
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 options:
   _input:
     description: The settings, by their names in C(cordoner.json).

@@ -7,7 +7,7 @@ DOCUMENTATION = r"""
 name: hook_plan
 short_description: Which hooks slurm.conf should name (internal to the slurm_hooks role)
 version_added: 0.1.0
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 description:
   - Puts the tagger's dispatcher in front of the site's controller hooks, and lists the site's scripts to audit.
 positional: settings, dispatch

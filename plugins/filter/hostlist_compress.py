@@ -7,7 +7,7 @@ short_description: Turn names into a Slurm host list
 description:
   - Folds neighbouring names that differ in a final number, as C(scontrol show hostlist) does.
   - Order, repeats and leading zeros are kept, so the result expands to exactly the names given.
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 options:
   _input:
     description: A list of names, or one string of them with commas between.

@@ -7,7 +7,7 @@ short_description: Turn a Slurm host list into names
 description:
   - Gives the same names, in the same order, as C(scontrol show hostnames). Slurm need not be installed.
   - Refuses a range of more than 65,536 names, as Slurm does, and a list of more than 500,000.
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 options:
   _input:
     description: A host list, or a list of them.

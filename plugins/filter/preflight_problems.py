@@ -7,7 +7,7 @@ DOCUMENTATION = r"""
 name: preflight_problems
 short_description: Why a run must not start (internal to the playbooks)
 version_added: 0.1.0
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 description:
   - Finds an empty or contradictory inventory, bad settings, and hosts that cannot be managed.
 positional: hostvars

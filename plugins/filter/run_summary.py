@@ -7,7 +7,7 @@ DOCUMENTATION = r"""
 name: run_summary
 short_description: The lines that end a run (internal to the playbooks)
 version_added: 0.1.0
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 description:
   - Says what was planned, what is pending, which hosts were not finished, and how the probe went.
 positional: hostvars, finished

@@ -7,7 +7,7 @@ DOCUMENTATION = r"""
 name: slurm_keys
 short_description: The settings that one role writes (internal to the roles)
 version_added: 0.1.0
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 description:
   - Each slurm.conf key has one writer, so that no role undoes another.
 positional: kind

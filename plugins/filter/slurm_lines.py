@@ -7,7 +7,7 @@ DOCUMENTATION = r"""
 name: slurm_lines
 short_description: Key=value lines for a file such as slurmdbd.conf
 version_added: 0.1.0
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 description:
   - Quotes and escapes values as Slurm's parser needs, and refuses line breaks. A null leaves a key out.
 positional: overrides

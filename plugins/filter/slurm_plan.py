@@ -7,7 +7,7 @@ DOCUMENTATION = r"""
 name: slurm_plan
 short_description: The Slurm timeouts and limits that a cluster's size calls for, with reasons
 version_added: 0.1.0
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 description:
   - Values in O(overrides) are exact. Timeouts and TreeWidth in O(current) are only ever raised.
   - A key whose default already serves is not among the settings to write.

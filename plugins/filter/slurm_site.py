@@ -7,7 +7,7 @@ DOCUMENTATION = r"""
 name: slurm_site
 short_description: The configuration of a cluster to provision (internal to the slurm role)
 version_added: 0.1.0
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 description:
   - Joins the inventory's wishes with the facts of M(trimtab.hpc.cluster_facts).
 positional: hostvars

@@ -8,7 +8,7 @@ short_description: Check the tagger's settings, and write out its configuration 
 version_added: 0.1.0
 description:
   - Uses the tagger's own parser, so a mistake is refused on the controller before anything changes.
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 options:
   _input:
     description: The settings, by their names in C(tagger.json). A null one takes its default.

@@ -11,7 +11,7 @@ description:
     C(slurm_node_facts) with their C(partitions), C(features), C(states) and C(attributes).
   - Never fills C(slurm_db) or C(slurm_login). Name those hosts in another inventory file.
   - The inventory file's name must end in C(slurm.yml) or C(slurm.yaml).
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 extends_documentation_fragment:
   - ansible.builtin.constructed
 options:
@@ -176,7 +176,7 @@ class InventoryModule(BaseInventoryPlugin, Constructable):  # type: ignore[misc]
             self.inventory.set_variable(name, "ansible_host", address)
 
     def _add_controller(self, entry: str) -> list[str]:
-        text, _, address = entry.removesuffix(")").partition("(")
+        text, _bracket, address = entry.removesuffix(")").partition("(")
         names = _items(text)
         for name in names:
             # An address that several hosts share moves between them, so it reaches no one of them.

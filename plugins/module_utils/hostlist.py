@@ -31,7 +31,7 @@ def expand(text: str) -> list[str]:
         widths = (max(max(width, len(str(numbers[-1]))) for numbers, width in ranges) for ranges in brackets)
         if sum(map(len, literals)) + sum(widths) > MAX_NAME_LENGTH:
             raise _refusal(text, f"a name is longer than the limit of {MAX_NAME_LENGTH} characters")
-        count += math.prod(sum(len(numbers) for numbers, _ in ranges) for ranges in brackets)
+        count += math.prod(sum(len(numbers) for numbers, _width in ranges) for ranges in brackets)
         if count > MAX_NAMES:
             raise _refusal(text, f"it has more than the limit of {MAX_NAMES:,} names")
         entries.append((literals, brackets))
@@ -42,7 +42,7 @@ def compress(names: Iterable[str]) -> str:
     """A short host list that expands to exactly these names, in this order."""
     entries = []
     for (prefix, numbered), group in itertools.groupby(map(_split, names), lambda pair: (pair[0], bool(pair[1]))):
-        numbers = [digits for _, digits in group]
+        numbers = [digits for _prefix, digits in group]
         if numbered and len(numbers) > 1:
             entries.append(f"{prefix}[{','.join(_runs(numbers))}]")
         else:

@@ -55,7 +55,7 @@ def parse_nodes(text: str) -> list[dict[str, str]]:
         first, *rest = filter(str.strip, record.split("\n"))
         node = _fields(first)
         for line in rest:
-            name, _, value = line.strip().partition("=")
+            name, _equals, value = line.strip().partition("=")
             latest = next(reversed(node))
             own_line = re.match(r" {1,3}[A-Za-z]\w*=", line)
             if latest in _TAIL[:3] and not (own_line and name not in node):

@@ -13,7 +13,7 @@ def systemctl(*args: str) -> str:
 def show(unit: str, *properties: str) -> dict[str, str]:
     """A unit's properties. An unknown unit has LoadState=not-found."""
     lines = systemctl("show", f"--property={','.join(properties)}", "--", unit).splitlines()
-    return {name: value for name, _, value in (line.partition("=") for line in lines)}
+    return {name: value for name, _equals, value in (line.partition("=") for line in lines)}
 
 
 def journal(unit: str, since: float, lines: int = 25) -> str:

@@ -1,4 +1,5 @@
 #!/usr/bin/python
+# GNU General Public License v3.0 or later (see LICENSE)
 # SPDX-License-Identifier: GPL-3.0-or-later
 
 DOCUMENTATION = r"""
@@ -9,7 +10,7 @@ description:
   - Packs the agent and the collection's shared logic into an executable zip on the controller, and copies it.
   - The same sources always give the same bytes, so a second run changes nothing.
   - The new file is run once on the host before it replaces the old one.
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 options:
   dest:
     description: Where to put the command.

@@ -1,4 +1,5 @@
 #!/usr/bin/python
+# GNU General Public License v3.0 or later (see LICENSE)
 # SPDX-License-Identifier: GPL-3.0-or-later
 """Publish what a node needs to set itself up at boot."""
 
@@ -8,7 +9,7 @@ DOCUMENTATION = r"""
 module: bootstrap_publish
 short_description: Publish the nodes' bootstrap on shared storage (internal to the bootstrap role)
 version_added: 0.1.0
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 description:
   - Writes the scripts, a copy of this host's C(trimtab) command, and C(node.json), which only root can read.
 attributes:

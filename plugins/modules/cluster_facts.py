@@ -1,4 +1,5 @@
 #!/usr/bin/python
+# GNU General Public License v3.0 or later (see LICENSE)
 # SPDX-License-Identifier: GPL-3.0-or-later
 """Gather what Trimtab's roles need to know of a host."""
 
@@ -8,7 +9,7 @@ DOCUMENTATION = r"""
 module: cluster_facts
 short_description: Gather what Trimtab's roles need to know of a host
 version_added: 0.1.0
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 description:
   - One call in place of Ansible's fact gathering, which is slower and can hang on a dead mount.
   - The facts serve the roles. For your own playbooks use M(trimtab.hpc.node_info) and M(trimtab.hpc.slurm_conf_info).

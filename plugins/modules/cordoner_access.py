@@ -1,4 +1,5 @@
 #!/usr/bin/python
+# GNU General Public License v3.0 or later (see LICENSE)
 # SPDX-License-Identifier: GPL-3.0-or-later
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ description:
     writes a kubeconfig with it.
   - The token never leaves the host, and appears in no result or diff.
   - Refuses to go on if O(dest) is for another API server than O(kubeconfig).
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 requirements:
   - lightkube 0.22 or later
 extends_documentation_fragment:

@@ -1,4 +1,5 @@
 #!/usr/bin/python
+# GNU General Public License v3.0 or later (see LICENSE)
 # SPDX-License-Identifier: GPL-3.0-or-later
 """Retire or replace a site's hook script, reversibly."""
 
@@ -8,7 +9,7 @@ DOCUMENTATION = r"""
 module: hook_replace
 short_description: Retire or replace a site's prolog or epilog script, reversibly
 version_added: 0.1.0
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 description:
   - Swaps the file's content in one step and keeps its owner and mode, so slurm.conf and running jobs are not touched.
   - The original is saved in C(/var/lib/trimtab/replaced-hooks.json).

@@ -1,4 +1,5 @@
 #!/usr/bin/python
+# GNU General Public License v3.0 or later (see LICENSE)
 # SPDX-License-Identifier: GPL-3.0-or-later
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ description:
     and options.
   - Judges by the munged that is running, and restarts it only with O(allow_restart).
   - Never starts a stopped munged. On a host without C(munge.service) it says so and succeeds.
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 requirements:
   - Linux with systemd
 attributes:

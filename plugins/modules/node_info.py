@@ -1,4 +1,5 @@
 #!/usr/bin/python
+# GNU General Public License v3.0 or later (see LICENSE)
 # SPDX-License-Identifier: GPL-3.0-or-later
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ description:
   - Asks only the kernel. It runs no vendor tool and never touches a shared mount, so a hung file server or
     C(nvidia-smi) cannot hang it.
   - Changes nothing and does not need root.
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 attributes:
   check_mode:
     description: Gives the same result in check mode.

@@ -1,4 +1,5 @@
 #!/usr/bin/python
+# GNU General Public License v3.0 or later (see LICENSE)
 # SPDX-License-Identifier: GPL-3.0-or-later
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ description:
   - Estimates how often each happens in one launch, and says which lines the tagger replaces.
   - Shell and Python are parsed on the controller. Anything else is reported as not analysed.
   - It changes nothing and runs no script. Findings do not fail the task. No text of a script is returned.
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 requirements:
   - tree-sitter and tree-sitter-bash on the controller, to read shell scripts
 attributes:

@@ -1,4 +1,5 @@
 #!/usr/bin/python
+# GNU General Public License v3.0 or later (see LICENSE)
 # SPDX-License-Identifier: GPL-3.0-or-later
 """Edit slurm.conf in place and apply the change."""
 
@@ -8,7 +9,7 @@ DOCUMENTATION = r"""
 module: slurm_conf
 short_description: Edit slurm.conf in place, and have the controller take the change
 version_added: 0.1.0
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 description:
   - Changes only the values asked for. Every other byte, the owner, the mode and any symlink stay.
   - Refuses misspelt keys, contradictions and hooks that cannot run, before it writes.

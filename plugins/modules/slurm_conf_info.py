@@ -1,4 +1,5 @@
 #!/usr/bin/python
+# GNU General Public License v3.0 or later (see LICENSE)
 # SPDX-License-Identifier: GPL-3.0-or-later
 from __future__ import annotations
 
@@ -9,7 +10,7 @@ description:
   - Reads slurm.conf and the files that it includes, and returns what takes effect.
   - It reads files only. It needs no running controller and, given O(path), no Slurm at all.
   - Passwords are replaced by asterisks.
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 options:
   path:
     description: The main file. By default, the one that this host's Slurm uses.

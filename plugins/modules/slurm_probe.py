@@ -1,4 +1,5 @@
 #!/usr/bin/python
+# GNU General Public License v3.0 or later (see LICENSE)
 # SPDX-License-Identifier: GPL-3.0-or-later
 """Time a real job's launch."""
 
@@ -8,7 +9,7 @@ DOCUMENTATION = r"""
 module: slurm_probe
 short_description: Launch a job across idle nodes and time it
 version_added: 0.1.0
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 description:
   - Runs one short task on each idle, powered-up node of a partition. It wakes no cloud node.
   - Ends by its deadline and cancels its own job. The task fails when the probe does.

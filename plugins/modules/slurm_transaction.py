@@ -1,4 +1,5 @@
 #!/usr/bin/python
+# GNU General Public License v3.0 or later (see LICENSE)
 # SPDX-License-Identifier: GPL-3.0-or-later
 """One step of a change to slurm.conf across hosts."""
 
@@ -8,7 +9,7 @@ DOCUMENTATION = r"""
 module: slurm_transaction
 short_description: One step of a cluster-wide change to slurm.conf (internal to the slurm_apply role)
 version_added: 0.1.0
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 description:
   - The C(trimtab.hpc.slurm_apply) role calls the steps in order. Use that role, or M(trimtab.hpc.slurm_conf).
 extends_documentation_fragment: trimtab.hpc.slurm_change

@@ -1,4 +1,5 @@
 #!/usr/bin/python
+# GNU General Public License v3.0 or later (see LICENSE)
 # SPDX-License-Identifier: GPL-3.0-or-later
 """Probe a cluster with real jobs."""
 
@@ -8,7 +9,7 @@ DOCUMENTATION = r"""
 module: slurm_validate
 short_description: Probe a cluster with real jobs, and return what was seen
 version_added: 0.1.0
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 description:
   - Run it on the head node. It reaches the other nodes only through Slurm, and needs nothing installed on them.
   - It only observes. M(trimtab.hpc.validation_report) judges; the role C(trimtab.hpc.probe) runs both.

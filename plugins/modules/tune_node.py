@@ -1,4 +1,5 @@
 #!/usr/bin/python
+# GNU General Public License v3.0 or later (see LICENSE)
 # SPDX-License-Identifier: GPL-3.0-or-later
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ description:
   - A profile's values are floors, so a higher value is never lowered. Explicit values are exact.
   - Runs add up. Each touches only the knobs that it names, and what earlier runs set is still restored at boot.
   - A wrong input changes nothing, and a failure halfway puts back what was changed.
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 requirements:
   - Linux with systemd
 attributes:

@@ -1,4 +1,5 @@
 #!/usr/bin/python
+# GNU General Public License v3.0 or later (see LICENSE)
 # SPDX-License-Identifier: GPL-3.0-or-later
 """Documentation only: the action plugin of the same name does the work."""
 
@@ -8,7 +9,7 @@ DOCUMENTATION = r"""
 module: validation_report
 short_description: Diagnose a validation, and write its report on the controller
 version_added: 0.1.0
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 description:
   - Joins what M(trimtab.hpc.slurm_validate) saw with the audit of the hooks, into a ranked list of causes.
   - Writes report.html, report.json and junit.xml. That is no change to a host, so it is never reported as one.

@@ -1,4 +1,5 @@
 #!/usr/bin/python
+# GNU General Public License v3.0 or later (see LICENSE)
 # SPDX-License-Identifier: GPL-3.0-or-later
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ description:
   - When the task succeeds, later tasks on the host can read the file.
   - Keeps its deadline, to about a second, when the mount hangs.
   - Writes nothing and does not need root. It runs the same code as C(trimtab wait).
-author: The Trimtab maintainers
+author: The Trimtab maintainers (!UNKNOWN)
 attributes:
   check_mode:
     description:

@@ -199,7 +199,7 @@ def _gres_lines(node: Mapping[str, Any], overrides: Mapping[str, Any]) -> list[s
     kinds = [gpu["type"] for gpu in node["gpus"]]
     if "gres" in overrides:
         entries = re.findall(r"\bgpu:(?:([\w.-]+):)?(\d+)\b", str(overrides["gres"]))
-        kinds = [kind for kind, count in entries for _ in range(min(int(count), len(node["gpus"])))]
+        kinds = [kind for kind, count in entries for _gpu in range(min(int(count), len(node["gpus"])))]
     for gpu, kind in zip(node["gpus"], kinds):
         devices.setdefault(kind, []).append(gpu["device"])
     return [
@@ -226,7 +226,7 @@ def _cgroup_lines(site: Site) -> str:
 def key_value_lines(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> str:
     """The admin's keys over ours, in any letter case, for the files that hold one key a line."""
     merged = {str(key).lower(): (str(key), value) for key, value in (*defaults.items(), *given.items())}
-    for key, _ in merged.values():
+    for key, _value in merged.values():
         if not key.isalnum():
             raise TrimtabError(f"{key!r} is not a key name")
     return _lines([render_pair(key, to_text(key, value)) for key, value in merged.values() if value is not None])

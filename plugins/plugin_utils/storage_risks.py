@@ -49,7 +49,7 @@ def _stale_lookups(mount: Mapping[str, Any]) -> str | None:
             f'caches "no such file" for up to {seconds} s{worse}, so a job that polls for a file can miss it;'
             " mount it with lookupcache=positive, or poll with `trimtab wait`."
         )
-    family, _, subtype = mount["fstype"].partition(".")
+    family, _dot, subtype = mount["fstype"].partition(".")
     if family == "fuse" and (cure := _FUSE_CURES.get(subtype or mount["source"])):
         return f'caches "no such file" unless it runs with {cure}, which the mount table does not show; check that.'
     return None

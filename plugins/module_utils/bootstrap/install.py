@@ -35,7 +35,7 @@ def install(manifest: Path, node_name: str | None) -> Iterator[str]:
     name = node_name or _own_name()
     files = {COMMAND: (_for_this_python(manifest.with_name("trimtab")), 0o755)}
     files.update({Path(file["path"]): (_content(file, name), int(file["mode"], 8)) for file in node["files"]})
-    differing = [path for path, (content, _) in files.items() if read_if_present(path) != content]
+    differing = [path for path, (content, _mode) in files.items() if read_if_present(path) != content]
     for path in differing:
         path.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
         write_atomic(path, *files[path])

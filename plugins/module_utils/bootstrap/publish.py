@@ -21,7 +21,7 @@ def publish(folder: Path, scripts: Mapping[str, str], node: Mapping[str, Any], c
     wanted = {name: (text.encode(), 0o755) for name, text in scripts.items()}
     wanted["trimtab"] = (read_if_present(COMMAND) or b"", 0o755)
     wanted["node.json"] = (dump_state(FORMAT, node).encode(), 0o600)  # It has the key that signs a node's reports.
-    differing = [name for name, (content, _) in wanted.items() if read_if_present(folder / name) != content]
+    differing = [name for name, (content, _mode) in wanted.items() if read_if_present(folder / name) != content]
     if not check_mode:
         if not COMMAND.exists():
             raise TrimtabError(f"{COMMAND} is missing; run the agent role first")

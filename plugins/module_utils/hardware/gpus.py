@@ -41,7 +41,7 @@ def _pci_id(slot: Path) -> str:
 
 def _nvidia_gpu(information: Path, slot: Path) -> Gpu:
     lines = (line.partition(":") for line in attribute(information).splitlines())
-    fields = {key.strip(): value.strip() for key, _, value in lines}
+    fields = {key.strip(): value.strip() for key, _colon, value in lines}
     minor = fields.get("Device Minor", "")
     served = minor.isdecimal() and "Yes" not in (fields.get("GPU Excluded"), fields.get("Blacklisted"))
     device = f"/dev/nvidia{minor}" if served else None

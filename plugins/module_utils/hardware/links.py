@@ -46,12 +46,12 @@ class Link:
 def read_links() -> list[Link]:
     on_subnet = set()
     for message in _dump(RTM_GETADDR, IFADDRMSG.size):
-        family, prefix, _, scope, index = IFADDRMSG.unpack_from(message)
+        family, prefix, _flags, scope, index = IFADDRMSG.unpack_from(message)
         if scope == SCOPE_GLOBAL and prefix < (32 if family == socket.AF_INET else 128):
             on_subnet.add(index)
     links = []
     for message in _dump(RTM_GETLINK, IFINFOMSG.size):
-        _, hardware, index, flags, _ = IFINFOMSG.unpack_from(message)
+        _family, hardware, index, flags, _change = IFINFOMSG.unpack_from(message)
         fields = _attributes(message[IFINFOMSG.size :])
         kind = _attributes(fields.get(IFLA_LINKINFO, b"")).get(IFLA_INFO_KIND, b"")
         links.append(
@@ -76,7 +76,7 @@ def _dump(request: int, size: int) -> Iterator[bytes]:
         while True:
             data = kernel.recv(1 << 20)
             while data:
-                length, kind, *_ = HEADER.unpack_from(data)
+                length, kind, *_rest = HEADER.unpack_from(data)
                 if kind in (NLMSG_DONE, NLMSG_ERROR):
                     if code := -struct.unpack_from("i", data, HEADER.size)[0]:
                         raise OSError(code, f"cannot list network interfaces: {os.strerror(code)}")

@@ -33,7 +33,7 @@ class Mount:
     @property
     def shared(self) -> bool:
         """Whether other hosts can see the same files."""
-        family, _, subtype = self.fstype.partition(".")
+        family, _dot, subtype = self.fstype.partition(".")
         if family != "fuse":
             return family in SHARED_TYPES
         # A FUSE program without a subtype gives its own name as the source; one with a server gives host:path.

@@ -60,7 +60,7 @@ def nccl(
     outcome = run_job(
         slurm, replace(placement, nodes=nodes), command, request.timeout, (*options, "--kill-on-bad-exit=1")
     )
-    return {"nodes": nodes, "gpus": gpus, **parse_nccl([line for _, line in outcome.lines]), **_ending(outcome)}
+    return {"nodes": nodes, "gpus": gpus, **parse_nccl([line for _when, line in outcome.lines]), **_ending(outcome)}
 
 
 def parse_nccl(lines: list[str]) -> dict[str, Any]:

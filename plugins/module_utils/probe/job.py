@@ -16,7 +16,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import IO, Any, cast
 
 from ..commands import SYSTEM_PATH
 from ..errors import TrimtabError
@@ -85,16 +85,13 @@ class Job:
     def __init__(
         self, srun: subprocess.Popen[bytes], started: float, timeout: float, queue_seconds: float = math.inf
     ) -> None:
-        assert srun.stdin
-        assert srun.stdout
-        assert srun.stderr
         self.outcome, self.started = Outcome(), started
         self._timeout, self._queue_seconds = timeout, min(queue_seconds, timeout)
-        self._srun, self._input = srun, srun.stdin
+        self._srun, self._input = srun, cast(IO[bytes], srun.stdin)
         self._unsent, self._partial, self._errors, self._size = b"", b"", b"", 0
         self._selector = selectors.PollSelector()
-        self._selector.register(srun.stdout, selectors.EVENT_READ)
-        self._selector.register(srun.stderr, selectors.EVENT_READ)
+        for stream in (srun.stdout, srun.stderr):
+            self._selector.register(cast(IO[bytes], stream), selectors.EVENT_READ)
         os.set_blocking(self._input.fileno(), False)
 
     @property
@@ -110,7 +107,7 @@ class Job:
         """Take output until `done`, the end of srun, the job's deadline, or `seconds` from now."""
         limit = time.monotonic() + seconds
         while not done() and self._selector.get_map() and (left := min(limit, self.deadline) - time.monotonic()) > 0:
-            for key, _ in self._selector.select(left):
+            for key, _events in self._selector.select(left):
                 if key.fileobj is self._input:
                     self._write()
                 elif chunk := os.read(key.fd, 65536):
@@ -155,7 +152,7 @@ def run_job(
     command: Sequence[str],
     timeout: float,
     options: Sequence[str] = (),
-    talk: Callable[[Job], None] = lambda _: None,
+    talk: Callable[[Job], None] = lambda _job: None,
 ) -> Outcome:
     """Run one task on each node. `talk` has the job until it returns; then the tasks' input ends."""
     name = f"trimtab-probe-{uuid.uuid4().hex[:12]}"

@@ -37,7 +37,7 @@ def measure(outcome: Outcome, nodes: list[str], timeout: float, limits: Threshol
     verdict = judge(outcome, nodes, min(timeout, limits.queue_time) if outcome.waiting else timeout)
     words = [(when, *line.partition(" ")[::2]) for when, line in outcome.lines]
     started = {name: round(when - outcome.queued, 3) for when, word, name in words if word == "trimtab-task"}
-    ended = max((when for when, word, _ in words if word.startswith("trimtab-")), default=outcome.queued)
+    ended = max((when for when, word, _name in words if word.startswith("trimtab-")), default=outcome.queued)
     held = {name: round(when - ended, 3) for when, names in outcome.completing if names for name in expand(names)}
     launch = None if verdict["missing"] else max(started.values())
     release = None if outcome.freed is None or not started else round(outcome.freed - ended, 3)
@@ -58,7 +58,7 @@ def measure(outcome: Outcome, nodes: list[str], timeout: float, limits: Threshol
         "started": started,
         "held": held,
         "stuck": expand(outcome.completing[-1][1]) if outcome.freed is None and outcome.completing else [],
-        "unresolved": [name for _, word, name in words if word == "trimtab-unresolved"],
+        "unresolved": [name for _when, word, name in words if word == "trimtab-unresolved"],
         "errors": outcome.errors,
         "rpcs": None,
     }

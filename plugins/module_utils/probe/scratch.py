@@ -9,6 +9,7 @@ import subprocess
 import uuid
 from contextlib import suppress
 from pathlib import Path
+from typing import IO, cast
 
 from ..errors import TrimtabError
 from ..hardware.mounts import filesystem_of
@@ -56,22 +57,20 @@ class Scratch:
             start_new_session=True,
             **as_user(user, {}),
         )
+        self._orders, self._replies = cast(IO[bytes], self._keeper.stdin), cast(IO[bytes], self._keeper.stdout)
 
     def await_written(self) -> None:
-        assert self._keeper.stdout
-        if not select.select([self._keeper.stdout], [], [], PATIENCE)[0]:
+        if not select.select([self._replies], [], [], PATIENCE)[0]:
             raise TrimtabError(f"a write got no answer in {PATIENCE} s")
-        if os.read(self._keeper.stdout.fileno(), 5) != b"done\n":
-            raise TrimtabError(self._keeper.stdout.readline().decode(errors="replace").rpartition(": ")[2].strip())
+        if os.read(self._replies.fileno(), 5) != b"done\n":
+            raise TrimtabError(self._replies.readline().decode(errors="replace").rpartition(": ")[2].strip())
 
     def publish(self) -> None:
         """Make the file `new`."""
-        assert self._keeper.stdin
-        self._keeper.stdin.write(b"\n")
+        self._orders.write(b"\n")
         self.await_written()
 
     def close(self) -> None:
-        assert self._keeper.stdin
-        self._keeper.stdin.close()
+        self._orders.close()
         with suppress(subprocess.TimeoutExpired):
             self._keeper.wait(5)

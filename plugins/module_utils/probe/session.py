@@ -77,7 +77,7 @@ class Session:
 
     def _has(self, number: int, nodes: Collection[str]) -> bool:
         lines = self._job.outcome.lines
-        for _, line in lines[self._read :]:
+        for _when, line in lines[self._read :]:
             with suppress(ValueError, KeyError, TypeError):  # A task prolog can print anything.
                 prefix, name, piece = line.split(" ", 2)
                 if prefix == PREFIX:

@@ -206,7 +206,7 @@ def _exists(user: str) -> bool:
 
 
 def _describe(config: Mapping[str, str]) -> dict[str, Any]:
-    name, _, address = config.get("slurmctldhost[0]", "").rstrip(")").partition("(")
+    name, _bracket, address = config.get("slurmctldhost[0]", "").rstrip(")").partition("(")
     return {
         "head": name,
         "head_address": address,

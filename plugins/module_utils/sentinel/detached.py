@@ -76,7 +76,8 @@ def _be_the_child(work: Callable[[Send], None], outgoing: int) -> NoReturn:
 
         def emit(kind: str, value: Any) -> None:
             try:
-                print(json.dumps([kind, value]), file=stream, flush=True)
+                stream.write(json.dumps([kind, value]) + "\n")
+                stream.flush()
             except BrokenPipeError:  # Raised, it would pass for an error of the filesystem, and be retried.
                 os._exit(0)
 

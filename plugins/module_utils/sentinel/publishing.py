@@ -20,7 +20,7 @@ _CLOCK_TICK = 0.02
 def signal(path: Path, content: bytes, run: str | None, timeout: float) -> None:
     """Publish a sentinel for `run`, or a plain file that counts for every run."""
 
-    def work(_: Send) -> None:
+    def work(_send: Send) -> None:
         try:
             make_folder(path.parent)
             if path.is_dir():

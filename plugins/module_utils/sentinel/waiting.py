@@ -151,7 +151,7 @@ def wait(paths: Sequence[Path], terms: Terms, note: Callable[[str], None]) -> No
         queue = deque(paths)
 
         def all_there() -> bool:
-            for _ in paths:  # Start at the file that was missing last time, so that a vain look costs one lookup.
+            for _path in paths:  # Start at the file that was missing last time, so that a vain look costs one lookup.
                 if watch.obstacle(queue[0]):
                     return False
                 queue.rotate(-1)

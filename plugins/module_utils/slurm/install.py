@@ -72,7 +72,7 @@ def find_slurm(conf: Path | None = None) -> Slurm | None:
     """The installation in use here. What a running daemon uses counts for more than what is on PATH."""
     daemons = list(_daemons())
     beside_conf = [conf.parent.parent] if conf and conf.parent.name == "etc" else []
-    prefixes = [*beside_conf, *(prefix for prefix, _ in daemons)]
+    prefixes = [*beside_conf, *(prefix for prefix, _given in daemons)]
     path = [*(str(p / "bin") for p in prefixes), search_path(), *(str(p / "bin") for p in PREFIXES)]
     scontrol = shutil.which("scontrol", path=os.pathsep.join(path))
     if not scontrol:
@@ -80,7 +80,7 @@ def find_slurm(conf: Path | None = None) -> Slurm | None:
     bin_dir = Path(scontrol).parent
     if conf:
         return Slurm(bin_dir, conf)
-    named = [*(given for _, given in daemons), os.environ.get("SLURM_CONF")]
+    named = [*(given for _prefix, given in daemons), os.environ.get("SLURM_CONF")]
     usual = [Path(scontrol).resolve().parent.parent / "etc", *CONF_DIRS]
     candidates = [*(Path(name) for name in named if name), *(folder / "slurm.conf" for folder in usual)]
     return Slurm(bin_dir, next((c for c in [*candidates, CONFIGLESS_CACHE] if c.is_file()), None))

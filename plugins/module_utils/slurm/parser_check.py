@@ -30,6 +30,6 @@ def validate(slurm: Slurm, config: Config) -> None:
     said = said.replace(candidate.name, str(config.path))
     # Some releases name an unknown key without its line.
     for key in re.findall(r"unrecognized key: (\S+)", said)[:1]:
-        places = (s.where for s in config.statements if any(name.lower() == key.lower() for name, _ in s.pairs))
+        places = (s.where for s in config.statements if any(name.lower() == key.lower() for name, _value in s.pairs))
         said += "".join(f"\n{key} is at {place}" for place in islice(places, 3))
     raise TrimtabError(f"Slurm {slurm.release} rejects the configuration, so nothing was written:\n{redact(said)}")

@@ -42,7 +42,7 @@ def check_change(before: Config | None, after: Config, check_hooks: bool = True)
             if any(map(before.get, keys)) and not any(map(after.get, keys)):
                 raise TrimtabError(f"{after.path}: Slurm cannot start without {keys[0]}")
         try:
-            for _, message in _faults(before, check_hooks):
+            for _place, message in _faults(before, check_hooks):
                 old.add(message)
         except TrimtabError:
             pass  # Its node lines cannot be read. The change may be the cure; if not, `after` is refused below.

@@ -72,7 +72,7 @@ class Config:
     @cached_property
     def nodes(self) -> dict[str, dict[str, str]]:
         nodes: dict[str, dict[str, str]] = {}
-        for name, attributes, _ in each_node(self.statements):
+        for name, attributes, _statement in each_node(self.statements):
             nodes.setdefault(name, attributes)
         return nodes
 

@@ -55,7 +55,8 @@ class Draft:
     def set_value(self, statement: Statement, value: str) -> None:
         """Rewrite only the comma-separated items that differ, so that a list over many lines keeps its layout."""
         pair = PAIR.match(statement.text)
-        assert pair is not None
+        if pair is None:
+            raise ValueError(f"the statement at line {statement.line} has no value to set")
         old = _tokens(pair[2])
         new = _tokens(quote(statement.key, value, keep_quotes=pair[3] is not None))
         lines = self._lines_of(statement)

@@ -33,7 +33,7 @@ def edit(
     config: Config,
     settings: Mapping[str, str | list[str] | None],
     flags: Mapping[str, FlagChange] = MappingProxyType({}),
-    protected: Callable[[Path], bool] = lambda _: False,
+    protected: Callable[[Path], bool] = lambda _path: False,
 ) -> Config:
     """The configuration with these values in effect. Nothing is written. Flags apply on top of settings."""
     editor = _Editor(config, protected)

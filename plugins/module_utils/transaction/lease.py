@@ -31,7 +31,7 @@ def identify(pid: int) -> str:
 
 def has_ended(run: str) -> bool:
     """True only if the run was on this machine and its process is gone."""
-    place, pid, _ = run.split(":")
+    place, pid, _started = run.split(":")
     return place == _here() != "unknown" and identify(int(pid)) != run
 
 

@@ -50,7 +50,7 @@ def sysctl_path(name: str) -> Path:
 
 def read(knob: str) -> str | None:
     """The live value with single spaces between its fields, or None when this host has no such knob."""
-    setting, _, interface = knob.partition(":")
+    setting, _colon, interface = knob.partition(":")
     try:
         if not interface:
             return " ".join(sysctl_path(knob).read_text(encoding="utf-8").split())
@@ -64,12 +64,12 @@ def read(knob: str) -> str | None:
 
 
 def ring_maximum(knob: str) -> int:
-    setting, _, interface = knob.partition(":")
+    setting, _colon, interface = knob.partition(":")
     return _rings(interface)[RING_MAXIMUM[setting]]
 
 
 def write(knob: str, value: str) -> None:
-    setting, _, interface = knob.partition(":")
+    setting, _colon, interface = knob.partition(":")
     if not interface:
         sysctl_path(knob).write_text(f"{value}\n", encoding="utf-8")
     elif setting == "txqueuelen":
@@ -86,6 +86,8 @@ def satisfies(current: str, value: str, floor: bool) -> bool:
 
 def restore_at_boot(settings: Path) -> int:
     """Apply every stored knob that can be applied. Returns 1 if the kernel refused any."""
+    # This runs as a program and never in a module, so it prints.
+    # pylint: disable=ansible-bad-function
     status = 0
     for knob, wanted in json.loads(settings.read_bytes())["knobs"].items():
         try:
@@ -102,4 +104,4 @@ def restore_at_boot(settings: Path) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(restore_at_boot(Path(sys.argv[1])))
+    raise SystemExit(restore_at_boot(Path(sys.argv[1])))

@@ -84,11 +84,11 @@ def read_launch(files: Sequence[Path]) -> Launch:
     if len(settings["ExecStart"]) != 1:
         raise TrimtabError(f"munge.service has {len(settings['ExecStart'])} ExecStart lines in effect, not one")
     environment: dict[str, str] = {}
-    for line, _ in settings["Environment"]:
+    for line, _source in settings["Environment"]:
         environment.update(word.partition("=")[::2] for word in _split(line))
-    for pattern, _ in settings["EnvironmentFile"]:
+    for pattern, _source in settings["EnvironmentFile"]:
         for path in sorted(Path("/").glob(pattern.lstrip("-/"))):
-            for _, key, value in _assignments(text_of(path) or "", ""):
+            for _section, key, value in _assignments(text_of(path) or "", ""):
                 environment[key] = " ".join(_split(value)) if value.startswith(("'", '"')) else value
     command, source = settings["ExecStart"][0]
     return Launch(command, source, source != files[0], environment)
@@ -127,5 +127,5 @@ def drop_ins(launch: Launch, threads: int) -> dict[Path, str | None]:
 
 def threads_of_drop_in(text: str | None) -> int:
     """The floor that an earlier run wrote: the highest number there, since the site's own was lower."""
-    commands = " ".join(value for _, _, value in _assignments(text or "", " "))
+    commands = " ".join(value for _section, _key, value in _assignments(text or "", " "))
     return max(map(int, re.findall(r"--num-threads=([0-9]+)", commands)), default=0)

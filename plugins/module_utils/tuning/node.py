@@ -82,7 +82,7 @@ def _remove(check_mode: bool) -> dict[str, Any]:
 
 
 def _observe(name: str) -> Reading:
-    setting, _, interface = name.partition(":")
+    setting, _colon, interface = name.partition(":")
     if interface:
         value = kernel.read(name)
         if value is None:

@@ -71,7 +71,7 @@ def audit(hooks: Mapping[str, list[str]], size: Size, waivers: Sequence[Waiver],
 def _walk_all(hooks: Mapping[str, list[str]], read: Reader) -> tuple[Library, dict[str, list[Trace]]]:
     """Walk with the files at hand, fetch all that were missed in one trip, and walk again until none is."""
     files: dict[str, list[HookFile]] = {}
-    for _ in range(MAX_ROUNDS):
+    for _round in range(MAX_ROUNDS):
         library = Library(files)
         traces = {}
         for hook, patterns in hooks.items():

@@ -27,7 +27,7 @@ def summarise(findings: list[Finding], waived: int, analysed: int, size: Size) -
     total = f"{counted(analysed, 'script')} analysed, with {counted(len(findings), 'finding')}"
     if not (analysed or findings or waived):
         return ["No hook was given, so nothing was audited."]
-    return [*dict.fromkeys(text for _, text in ranked), f"{total} and {waived} waived." if waived else f"{total}."]
+    return [*dict.fromkeys(text for _rank, text in ranked), f"{total} and {waived} waived." if waived else f"{total}."]
 
 
 def _script(hook: str, path: str, found: list[Finding], size: Size) -> list[str]:

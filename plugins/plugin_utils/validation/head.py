@@ -53,8 +53,8 @@ def judge_drops(seen: Seen) -> Result:
 
 def judge_ena(seen: Seen) -> Result:
     adapters = {name: (before["ena"], after["ena"]) for name, (before, after) in _nics(seen).items()}
-    if not any(before for before, _ in adapters.values()):
-        old = any(before is not None for before, _ in adapters.values())
+    if not any(before for before, _after in adapters.values()):
+        old = any(before is not None for before, _after in adapters.values())
         return Result("ENA", SKIPPED, "its driver is too old to count allowances" if old else "no ENA adapter was seen")
     findings = []
     for name, (before, after) in adapters.items():
@@ -66,7 +66,7 @@ def judge_ena(seen: Seen) -> Result:
             fix = " ".join(dict.fromkeys(_ALLOWANCES.get(key, general) for key in grown))
             cause = "EC2 throttles the head node's network."
             findings.append(Finding("ena-throttled", WARNING, cause, [seen["host"]], evidence, fix))
-    earlier = sum(sum((before or {}).values()) for before, _ in adapters.values())
+    earlier = sum(sum((before or {}).values()) for before, _after in adapters.values())
     return concluded("ENA", findings, f"no allowance was exceeded during the probes ({earlier:,} packets before them)")
 
 

@@ -52,7 +52,7 @@ def allreduce() -> dict[str, Any]:
     mine, total = (ctypes.c_double * COUNT)(*range(rank.value, rank.value + COUNT)), (ctypes.c_double * COUNT)()
     call("MPI_Barrier", world)
     before, started = _sent(), time.monotonic()
-    for _ in range(ROUNDS):
+    for _round in range(ROUNDS):
         call("MPI_Allreduce", mine, total, COUNT, double, add, world)
     seconds = (time.monotonic() - started) / ROUNDS
     call("MPI_Barrier", world)

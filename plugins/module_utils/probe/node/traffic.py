@@ -10,7 +10,7 @@ from ...hardware.sysfs import attribute, number
 def interface_counters() -> dict[str, dict[str, int]]:
     found = {}
     for line in Path("/proc/net/dev").read_text().splitlines()[2:]:
-        name, _, columns = line.rpartition(":")
+        name, _colon, columns = line.rpartition(":")
         count = [int(column) for column in columns.split()]
         found[name.strip()] = {"sent": count[8], "packets": count[1] + count[9], "dropped": count[3] + count[11]}
     return found

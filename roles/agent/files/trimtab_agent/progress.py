@@ -101,7 +101,7 @@ def _read(pid: int, name: str) -> bytes:
 
 def read_process(pid: int) -> Process | None:
     """None if it has gone."""
-    head, _, tail = _read(pid, "stat").rpartition(b") ")  # the name may hold brackets and spaces
+    head, _bracket, tail = _read(pid, "stat").rpartition(b") ")  # the name may hold brackets and spaces
     if not head:
         return None
     field = dict(enumerate(tail.split(), start=3))  # numbered as in proc(5)
@@ -192,9 +192,9 @@ class Meter:
             paged_in += max(0, process.resident - resident)
             seen[key] = (process.resident, read_io(process.pid) or io)
         now = Work(
-            read=sum(io.read for _, io in seen.values()),
-            fetched=sum(io.fetched for _, io in seen.values()),
-            written=sum(io.written for _, io in seen.values()),
+            read=sum(io.read for _resident, io in seen.values()),
+            fetched=sum(io.fetched for _resident, io in seen.values()),
+            written=sum(io.written for _resident, io in seen.values()),
             major_faults=sum(process.major_faults for process in processes),
             cpu=reaped_cpu + sum(process.cpu + process.children_cpu for process in processes),
         )

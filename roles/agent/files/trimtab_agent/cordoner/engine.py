@@ -52,7 +52,7 @@ class Engine:
         """Deal with a node's open rejections. What an error leaves open is due again in a second."""
         self._due[name] = time.monotonic() + 1
         self.at_cap.discard(name)
-        if not any(self._try(name) for _ in range(ATTEMPTS)):
+        if not any(self._try(name) for _attempt in range(ATTEMPTS)):
             raise ApiFaultError(f"cannot cordon {name}: it changed under each of {ATTEMPTS} attempts", CONFLICT)
         if not self._open[name]:
             del self._open[name], self._due[name]

@@ -127,7 +127,7 @@ class Holds:
 
     def _step_back_if_over_cap(self, node: Node) -> None:
         """Another copy may have taken another node at the same moment. Of any two, at least the later sees both."""
-        for _ in range(ATTEMPTS):  # The Node is about to change: a controller taints whatever is cordoned.
+        for _attempt in range(ATTEMPTS):  # The Node is about to change: a controller taints whatever is cordoned.
             self.held = ours(marked_nodes(self._api, fresh=True))
             if node.name not in self.held or len(self.held) <= self._settings.max_nodes:
                 return

@@ -75,7 +75,7 @@ def _exchange(
     deadline = time.monotonic() + config.interval
     where = f"{config.monitor_address} UDP port {config.port}"
     try:
-        for _ in range(2):
+        for _attempt in range(2):
             channel.settimeout(config.interval)
             channel.sendto(reporter.report(evidence, stopped), (config.monitor_address, config.port))
             accepted = None

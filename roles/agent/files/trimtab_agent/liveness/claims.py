@@ -35,7 +35,7 @@ class Claims:
 
     def _of(self, pid: int) -> int:
         with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as entries:
-            for _, entry in zip(range(MAX_DESCRIPTORS), entries):
+            for _count, entry in zip(range(MAX_DESCRIPTORS), entries):
                 with suppress(OSError):
                     if os.readlink(entry.path) == _LINK:  # noqa: PTH115
                         return parse_claim(self._read(entry.path))

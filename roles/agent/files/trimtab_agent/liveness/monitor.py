@@ -51,7 +51,7 @@ class Monitor:
             if not keeper.is_alive() and not stopping():
                 raise TrimtabError("the thread that talks to Slurm has failed")
             self._probe()
-            for _ in range(2):
+            for _half in range(2):
                 self._receive(time.monotonic() + config.interval / 2)
                 self._review()
         keeper.join(5)
@@ -108,7 +108,7 @@ class Monitor:
 
 
 def _listen(config: Config) -> socket.socket:
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    _soft, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # Two sockets for each silent node.
     channel = socket.socket(wire.family(config.monitor_address), socket.SOCK_DGRAM)
     channel.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER)

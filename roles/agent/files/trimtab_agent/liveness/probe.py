@@ -63,5 +63,5 @@ class Prober:
 
     def finish(self) -> list[tuple[Node, bool]]:
         answers = [(name, node, probe.finish()) for name, node, probe in self._round]
-        self._round, self._filtered = [], {name for name, _, ports in answers if not ports[0]}
-        return [(node, any(ports)) for _, node, ports in answers]
+        self._round, self._filtered = [], {name for name, _node, ports in answers if not ports[0]}
+        return [(node, any(ports)) for _name, node, ports in answers]

@@ -74,13 +74,13 @@ def fetch(config: Config) -> dict[str, Any]:
 
 def as_metrics(status: Mapping[str, Any]) -> Iterator[Metric]:
     nodes = status["nodes"].items()
-    counts = Counter(node["verdict"] for _, node in nodes)
+    counts = Counter(node["verdict"] for _name, node in nodes)
     verdicts = {(name, node["verdict"]): 1 for name, node in nodes}
     silences = {name: node["silent_seconds"] for name, node in nodes if node["silent_seconds"] is not None}
     yield Metric.by("verdict", "nodes", "Nodes with each verdict.", {verdict: counts[verdict] for verdict in VERDICTS})
     yield Metric("verdict", "1 for a node's verdict.", verdicts, ("node", "verdict"))
     yield Metric.by("node", "silent_seconds", "Time since a node's last report.", silences)
-    yield Metric("held_nodes", "Nodes under the monitor's drain.", sum(node["held"] for _, node in nodes))
+    yield Metric("held_nodes", "Nodes under the monitor's drain.", sum(node["held"] for _name, node in nodes))
     yield Metric("mass_silence", "1 while much of the fleet is silent.", status["mass_silence"])
     yield Metric("problems", "Problems that the monitor has.", len(status["problems"]))
     yield Metric.by("outcome", "reports_total", "Reports received.", status["reports"])

@@ -68,7 +68,7 @@ class Engine:
 
     def run(self, send: Send) -> None:
         """Send a snapshot ten times a second, and a last one when every read has completed."""
-        for _ in range(self._plan.depth):
+        for _worker in range(self._plan.depth):
             threading.Thread(target=self._work, daemon=True).start()
         finished = False
         while not finished:
@@ -148,7 +148,7 @@ class Engine:
             return self._plan.block_size
         return min(self._plan.block_size, self._plan.max_bytes - self._bytes_issued)
 
-    def _begin(self, _: memoryview) -> None:
+    def _begin(self, _buffer: memoryview) -> None:
         leads = [Lead(path) for path in self._plan.paths]
         if sums_file := self._plan.sha256sums:
             self._calling(sums_file, "inspect")
@@ -164,7 +164,7 @@ class Engine:
                 raise TrimtabError(f"more than the limit of {MAX_ENTRIES:,} files and folders; check them in parts")
             self._surveys.extend(partial(self._survey, lead) for lead in leads)
 
-    def _survey(self, lead: Lead, _: memoryview) -> None:
+    def _survey(self, lead: Lead, _buffer: memoryview) -> None:
         self._calling(lead.path, "inspect")
         name = identity(lead.path)
         with self._lock:
@@ -181,7 +181,7 @@ class Engine:
                 self._record(lead.path, size=finding.size)
                 self._unopened.append(partial(self._open, lead.path, self._sums.get(name)))
 
-    def _check(self, path: Path, touches: Path, check: Callable[[], None], _: memoryview) -> None:
+    def _check(self, path: Path, touches: Path, check: Callable[[], None], _buffer: memoryview) -> None:
         self._calling(touches, "inspect")
         try:
             check()

@@ -58,7 +58,7 @@ def _tensor_ends(header: bytes) -> dict[str, int]:
     try:
         spans = {name: entry["data_offsets"] for name, entry in json.loads(header).items() if name != "__metadata__"}
         if all(type(start) is type(end) is int and 0 <= start <= end for start, end in spans.values()):
-            return {name: end for name, (_, end) in spans.items()}
+            return {name: end for name, (_start, end) in spans.items()}
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         pass
     raise Fault("bad-header", "its safetensors header is damaged")

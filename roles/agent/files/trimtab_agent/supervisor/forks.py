@@ -69,7 +69,7 @@ def start_helper(job: Callable[[], None], keep: Collection[int] = (), outlives_u
 def _first_environment() -> dict[bytes, bytes]:
     """The environment as we were given it. `os.environ` has the LC_CTYPE that Python adds in the C locale."""
     entries = (entry.partition(b"=") for entry in Path("/proc/self/environ").read_bytes().split(b"\0"))
-    return {name: value for name, _, value in entries if name}
+    return {name: value for name, _equals, value in entries if name}
 
 
 def start_command(command: list[str], streams: Mapping[int, int], blocked: Iterable[int]) -> int:

@@ -92,7 +92,7 @@ def _readable(descriptors: list[int], milliseconds: int | None = None) -> list[i
     poll = select.poll()
     for descriptor in descriptors:
         poll.register(descriptor, select.POLLIN)
-    return [descriptor for descriptor, _ in poll.poll(milliseconds)]
+    return [descriptor for descriptor, _events in poll.poll(milliseconds)]
 
 
 def _terminal_like(terminal: int) -> tuple[int, int]:

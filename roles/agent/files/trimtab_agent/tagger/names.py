@@ -45,7 +45,7 @@ class Names:
         """Each node's addresses: the last known while DNS is slow or down, and None if none ever were."""
         result = {node: _literal(node.address) for node in nodes}
         named = {node: self._answers.get(node, (None, now)) for node, literal in result.items() if literal is None}
-        due = [node for node, (_, again) in named.items() if again <= now and node not in self._asking]
+        due = [node for node, (_addresses, again) in named.items() if again <= now and node not in self._asking]
         self._asking.update({node: self._pool.submit(_look_up, node.address) for node in due})
         wait([self._asking[node] for node in due if node not in self._answers], PATIENCE)
         for node in [node for node, future in self._asking.items() if future.done()]:
@@ -56,7 +56,7 @@ class Names:
                     now + (FRESH_FOR if answer else MISSING_FOR),
                 )
         self._answers = named
-        return {**result, **{node: addresses for node, (addresses, _) in named.items()}}
+        return {**result, **{node: addresses for node, (addresses, _again) in named.items()}}
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)

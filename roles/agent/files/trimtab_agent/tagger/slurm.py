@@ -95,7 +95,7 @@ def parse_jobs(text: str, separator: str) -> list[Job]:
             started=int(start) if start.isdecimal() else 0,
             suspended=state == "SUSPENDED",
         )
-        for number, state, start, nodes, user, partition, account, comment, _ in records
+        for number, state, start, nodes, user, partition, account, comment, _end in records
         if state in HOLDING
     ]
 
