@@ -16,7 +16,10 @@ build_ignore:
   - collections
   - inventory/lab
   - reports
-  - tests
+  # All of tests but config.yml, which ansible-test reads. These patterns have no way to say "except".
+  - tests/[!c]*
+  - tests/c[!o]*
+  - tests/conftest.py
   - extensions
   - Makefile
   - pyproject.toml
