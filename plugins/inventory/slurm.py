@@ -64,7 +64,8 @@ from ansible.errors import AnsibleParserError
 from ansible.plugins.inventory import BaseInventoryPlugin, Constructable
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
-from ansible_collections.trimtab.hpc.plugins.module_utils.scontrol_output import node_states, parse_config, parse_nodes
+from ansible_collections.trimtab.hpc.plugins.module_utils.scontrol_output import node_states, parse_config
+from ansible_collections.trimtab.hpc.plugins.module_utils.slurm.controller import live_nodes
 from ansible_collections.trimtab.hpc.plugins.module_utils.slurm.install import Slurm, require_slurm
 from ansible_collections.trimtab.hpc.plugins.module_utils.slurmconf.config import Config
 from ansible_collections.trimtab.hpc.plugins.module_utils.slurmconf.installed import load_installed
@@ -118,7 +119,7 @@ def from_file(config: Config) -> Cluster:
 def from_controller(slurm: Slurm) -> Cluster:
     settings = parse_config(slurm.run("scontrol", "show", "config").stdout)
     nodes = []
-    for fields in parse_nodes(slurm.run("scontrol", "--all", "show", "nodes").stdout):
+    for fields in live_nodes(slurm):
         states = node_states(fields)
         node = Node(
             name=fields["NodeName"],

@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from .commands import run
+
+
+def systemd_is_running() -> bool:
+    return Path("/run/systemd/system").is_dir()
 
 
 def systemctl(*args: str) -> str:

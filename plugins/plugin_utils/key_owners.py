@@ -6,6 +6,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from ansible_collections.trimtab.hpc.plugins.module_utils.slurm.effects import CONTROLLER_HOOKS
+
 PLANNED = (
     "MessageTimeout",
     "TCPTimeout",
@@ -15,9 +17,8 @@ PLANNED = (
     "TreeWidth",
     "SchedulerParameters",
 )
-# The tagger's dispatcher may have to stand in front of these.
-HOOKS = ("PrologSlurmctld", "EpilogSlurmctld")
-_KINDS = {key.lower(): (key, kind) for kind, keys in (("planned", PLANNED), ("hooks", HOOKS)) for key in keys}
+# The hooks have a writer of their own, as the tagger's dispatcher may have to stand in front of them.
+_KINDS = {key.lower(): (key, kind) for kind, keys in (("planned", PLANNED), ("hooks", CONTROLLER_HOOKS)) for key in keys}
 
 
 def keys_of_kind(values: Mapping[str, Any], kind: str) -> dict[str, Any]:

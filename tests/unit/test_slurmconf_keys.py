@@ -4,7 +4,6 @@ from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabE
 from ansible_collections.trimtab.hpc.plugins.module_utils.slurmconf.edit import FlagChange, clean_flags, split_flags
 from ansible_collections.trimtab.hpc.plugins.module_utils.slurmconf.keys import (
     INFINITE,
-    SECRET_KEYS,
     clean_settings,
     parse_int,
     redact,
@@ -84,7 +83,7 @@ def test_numbers():
     ]
 
 
-@pytest.mark.parametrize("key", sorted(SECRET_KEYS))
+@pytest.mark.parametrize("key", ["AccountingStoragePass", "DefaultStoragePass", "JobCompPass", "StoragePass"])
 @pytest.mark.parametrize(
     "line", ["{}=hunter2", '+{} = "a hunter2"', "#{}=hunter2", "{}=a\\#hunter2", "{}=\\\r\nhunter2"]
 )

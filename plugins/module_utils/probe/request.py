@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
 from ..errors import TrimtabError
+from ..service_settings import require_known
 from ..sizes import parse_size
 from ..units import parse_duration
 
@@ -55,10 +55,7 @@ class Thresholds:
         known, values = [item.name for item in fields(cls)], {}
         for key, value in given.items():
             name = str(key).strip().lower()
-            if name not in known:
-                near = difflib.get_close_matches(name, known, 1)
-                hint = f"did you mean {near[0]}?" if near else f"there are: {', '.join(known)}"
-                raise TrimtabError(f"there is no threshold {key}; {hint}")
+            require_known(name, known, "threshold")
             try:
                 values[name] = _threshold(name, str(value).strip())
             except TrimtabError as error:

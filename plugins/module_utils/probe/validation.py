@@ -212,6 +212,6 @@ def _describe(config: Mapping[str, str]) -> dict[str, Any]:
         "head_address": address,
         "auth": config.get("authtype"),
         "hooks": hooks_of(config),
-        "loaded": controller.has_loaded_files(dict(config)),
+        "loaded": controller.has_loaded_files(config),
         "hash_ignored": "NO_CONF_HASH" in config.get("debugflags", "").upper(),
     }

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from ..hostlist import expand
 from ..slurmconf.config import Config, Partition
+from .controller import has_loaded_files
 
 Live = Mapping[str, str]
 _ACCESS_LISTS = ("AllowAccounts", "AllowGroups", "AllowQos", "DenyAccounts", "DenyQos")
@@ -19,7 +20,7 @@ def set_by_hand(
     """ReconfigFlags protects such changes from a reconfigure, but not from a restart."""
     keep = "" if restart else str(after.settings.get("ReconfigFlags", "")).lower()
     # If the files have changed since they were loaded, a difference may as well come from there.
-    loaded = live.get("hash_val") == "Match"
+    loaded = has_loaded_files(live)
     found = []
     for name, partition in ({} if "keeppartinfo" in keep else partitions).items():
         if name not in before.partitions and name not in after.partitions:

@@ -6,7 +6,7 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from ..errors import TrimtabError
@@ -42,7 +42,7 @@ def live_config(slurm: Slurm, timeout: float = 120) -> dict[str, str]:
     return {key.lower(): value for key, value in printed.items()}
 
 
-def has_loaded_files(live: dict[str, str]) -> bool:
+def has_loaded_files(live: Mapping[str, str]) -> bool:
     """Whether the controller's hash of its configuration equals that of the files on this host."""
     return live.get("hash_val") == "Match"
 

@@ -22,6 +22,7 @@ from ..hardware.mounts import read_mounts
 from ..slurmconf.config import Config
 from ..slurmconf.keys import redact_value
 from ..state import STATE_DIR, load_state
+from ..systemd import systemd_is_running
 from ..transaction.ledger import digest
 from ..transaction.store import Store
 from . import controller, daemon, effects, parallelcluster
@@ -48,7 +49,7 @@ def survey(conf: Path | None, *, is_controller: bool, live: bool) -> dict[str, A
         "hostname": socket.gethostname().partition(".")[0],
         "addresses": _addresses(),
         "os": _os_release(),
-        "systemd": Path("/run/systemd/system").is_dir(),
+        "systemd": systemd_is_running(),
         "cgroup_v2": Path("/sys/fs/cgroup/cgroup.controllers").exists(),
         "mode": "provisioned" if MARKER.exists() else "adopted" if in_use else "bare",
         "packages": _packages(),
@@ -83,7 +84,7 @@ def survey(conf: Path | None, *, is_controller: bool, live: bool) -> dict[str, A
 
 
 def _runs(unit: str) -> bool:
-    return Path("/run/systemd/system").is_dir() and daemon.is_active(unit)
+    return systemd_is_running() and daemon.is_active(unit)
 
 
 def _addresses() -> list[str]:

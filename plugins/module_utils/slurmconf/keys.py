@@ -12,7 +12,6 @@ from .syntax import content, quote, render_pair
 
 INFINITE = 2**64 - 1
 HIDDEN = "********"
-SECRET_KEYS = frozenset({"AccountingStoragePass", "DefaultStoragePass", "JobCompPass", "StoragePass"})
 
 _SECRET = re.compile(r"pass(?:word|wd)?\s*[-*+/]?=[ \t]*", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/]+(?=@)")

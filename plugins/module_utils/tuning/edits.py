@@ -12,10 +12,6 @@ from ..errors import TrimtabError
 from ..files import read_if_present, write_atomic
 
 
-def systemd_is_running() -> bool:
-    return Path("/run/systemd/system").is_dir()
-
-
 def text_of(path: Path) -> str | None:
     raw = read_if_present(path)
     return None if raw is None else os.fsdecode(raw)

@@ -13,8 +13,8 @@ from typing import Any
 
 from ..commands import run
 from ..errors import TrimtabError
-from ..systemd import journal, show, systemctl
-from .edits import Edit, edits_for, remove_if_empty, systemd_is_running, text_of
+from ..systemd import journal, show, systemctl, systemd_is_running
+from .edits import Edit, edits_for, remove_if_empty, text_of
 from .munge_unit import (
     DEFAULT_THREADS,
     EARLY,

@@ -16,10 +16,10 @@ from typing import Any
 from ..errors import TrimtabError
 from ..files import locked
 from ..hardware.links import read_links
-from ..systemd import systemctl
+from ..systemd import systemctl, systemd_is_running
 from . import kernel
 from .conflicts import find_conflicts
-from .edits import Edit, remove_if_empty, systemd_is_running
+from .edits import Edit, remove_if_empty
 from .persistence import ENABLED, ORIGINS, PROGRAM, SETTINGS, UNIT, boot_edits, load_ledger, origin_edits
 from .plan import Reading, Step, plan_absent, plan_present
 from .profiles import NOFILE_FLOOR, queue_floor
