@@ -35,8 +35,8 @@ NodeName=n[1-{len(NODES)}]
 PartitionName=all Nodes=ALL Default=YES
 """
 SHARE_CONF = "rm -rf /etc/slurm; ln -s /shared/etc /etc/slurm"
-# A light host has munged and slurmd, and no systemd or sshd.
-LIGHT = f"{SHARE_CONF}; install -d -o munge /run/munge; runuser -u munge -- munged; exec slurmd -D"
+# A light host has munged and slurmd, and no systemd or sshd. A real head and EC2 have cores of their own, so it yields.
+LIGHT = f"{SHARE_CONF}; install -d -o munge /run/munge; runuser -u munge -- munged; exec nice -n 19 slurmd -D"
 SRUN = "date +%s.%N; exec timeout 150 srun --chdir=/tmp --nodelist=n[1-{}] sh -c 'date +%s.%N; exec sleep 999' 2>&1"
 
 
