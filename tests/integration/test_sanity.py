@@ -32,7 +32,7 @@ def test_the_installed_collection_passes_sanity(tmp_path):
     run("ansible-galaxy", "collection", "build", ROOT)
     run("ansible-galaxy", "collection", "install", "--collections-path=.", *tmp_path.glob("*.tar.gz"))
     installed = tmp_path / "ansible_collections/trimtab/hpc"
-    assert os.listdir(installed / "tests") == ["config.yml"]
+    assert [path.name for path in (installed / "tests").iterdir()] == ["config.yml"]
 
     output = run("ansible-test", "sanity", "--local", "--color=no", cwd=installed)
     ran = set(re.findall(r'Running sanity test "([\w-]+)"', output))
