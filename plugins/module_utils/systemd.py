@@ -22,6 +22,16 @@ def show(unit: str, *properties: str) -> dict[str, str]:
     return {name: value for name, _equals, value in (line.partition("=") for line in lines)}
 
 
+def enabled_and_active(*units: str) -> list[str]:
+    """Those of the services that run now and will at boot."""
+    blocks = systemctl("show", "--property=ActiveState,UnitFileState", "--", *units).split("\n\n")
+    return [
+        unit
+        for unit, block in zip(units, blocks)
+        if {*block.split()} == {"ActiveState=active", "UnitFileState=enabled"}
+    ]
+
+
 def journal(unit: str, since: float, lines: int = 25) -> str:
     """The end of what a unit logged after a Unix time."""
     argv = ["journalctl", "--quiet", "--no-pager", "--output=cat", f"--unit={unit}", f"--since=@{since:.3f}"]

@@ -25,6 +25,7 @@
         owner: munge
         group: munge
         mode: "0600"
+        backup: true
       when: inventory_hostname != munge_key_host
       register: __munge_copy
       diff: false
@@ -35,4 +36,6 @@
         name: munge
         enabled: true
         state: "{{ 'restarted' if __munge_copy is changed else 'started' }}"
-      when: "'munge' in ansible_facts.trimtab.packages"
+      when:
+        - "'munge' in ansible_facts.trimtab.packages"
+        - __munge_copy is changed or 'munge' not in ansible_facts.trimtab.services

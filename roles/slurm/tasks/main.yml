@@ -25,7 +25,7 @@
     name: "{{ item }}"
     enabled: true
     state: started
-  loop: "{{ __slurm_daemons | select('in', ansible_facts.trimtab.packages) }}"
+  loop: "{{ __slurm_daemons | select('in', ansible_facts.trimtab.packages) | reject('in', ansible_facts.trimtab.services) }}"
   register: __slurm_started
 
 - name: See that a newly started slurmd stays up

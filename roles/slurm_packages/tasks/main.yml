@@ -9,27 +9,28 @@
   when: ansible_facts.trimtab.mode != 'provisioned'
 
 - name: Install what is missing
-  vars:
-    __missing: "{{ (['munge', 'slurm-client'] + slurm_packages_daemons) | reject('in', ansible_facts.trimtab.packages) }}"
-  when: __missing | length > 0
+  when: __slurm_packages_missing | length > 0
   block:
     # apt's own check mode fails on a new host, whose package lists are empty.
     - name: Say which packages would be installed
       ansible.builtin.debug:
-        msg: "Would install {{ __missing | join(', ') }}"
+        msg: "Would install {{ __slurm_packages_missing | join(', ') }}"
       changed_when: true
       when: ansible_check_mode
 
     - name: Install Slurm and munge, and start nothing yet
       ansible.builtin.apt:
-        name: "{{ __missing }}"
+        name: "{{ __slurm_packages_missing }}"
         install_recommends: false
         update_cache: true
         lock_timeout: 300
         policy_rc_d: 101
       when: not ansible_check_mode
 
-    - name: Look at the host again, now with slurmd's view of its hardware
-      trimtab.hpc.cluster_facts:
-        controller: "{{ 'known_nodes' in ansible_facts.trimtab }}"
-      when: not ansible_check_mode
+# Also where the image came with the packages: until a host is marked, its hardware is only an estimate.
+- name: Look at the host again, now with slurmd's view of its hardware
+  trimtab.hpc.cluster_facts:
+    controller: "{{ 'known_nodes' in ansible_facts.trimtab }}"
+  when:
+    - __slurm_packages_missing | length > 0 or ansible_facts.trimtab.mode != 'provisioned'
+    - not ansible_check_mode
