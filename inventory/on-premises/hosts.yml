@@ -22,7 +22,7 @@ slurm_compute:
       hosts:
         cpu01.example.org:
           # Only if Slurm must use another address than Ansible's, or than that of the default route.
-          slurm_address: 192.0.2.21
+          # slurm_address: 192.0.2.21
 
 # Optional: hosts from which users submit.
 slurm_login:

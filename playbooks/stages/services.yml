@@ -11,8 +11,10 @@
     __site_hooks: "{{ (__cluster | trimtab.hpc.hook_plan(slurm_settings | default({}, true))).site }}"
     __node_name: "{{ ansible_facts.trimtab.slurm.node_name | default(ansible_facts.trimtab.hostname, true) }}"
     liveness_monitor_host: "{{ __head }}"
+    # slurm_address may be a name, which the head has resolved from slurm.conf.
     liveness_monitor_address: >-
-      {{ hostvars[__head].slurm_address | default('') or __cluster.address | default('') or __head_facts.addresses[0] }}
+      {{ [hostvars[__head].slurm_address | default('')] | select('in', __head_facts.addresses) | first | default('')
+         or __cluster.address | default('') or __head_facts.addresses[0] }}
     liveness_slurm_conf: "{{ __head_facts.slurm.conf or '' }}"
     liveness_platform: "{{ __cluster.platform }}"
   tasks:
@@ -58,6 +60,14 @@
       vars:
         liveness_node_name: "{{ __node_name if 'slurm_compute' in group_names else '' }}"
       when: inventory_hostname == __head or 'slurm_compute' in group_names
+
+    - name: Remove them from a host that has another job now
+      ansible.builtin.include_role:
+        name: trimtab.hpc.liveness
+        tasks_from: remove.yml
+      when:
+        - inventory_hostname != __head and 'slurm_compute' not in group_names
+        - "'liveness' in ansible_facts.trimtab.parts"
 
     - name: Provide for the nodes that boot later
       ansible.builtin.include_tasks: ../tasks/bootstrap.yml

@@ -90,7 +90,7 @@ def _daemon_drift(live: Mapping[str, Any]) -> Iterator[str]:
     for key, values in live["drift"].items():
         yield f"{key} is {values['file'] or 'not set'} on file, but {values['live'] or 'not set'} in the controller."
     if live["nodes_differ"]:
-        yield "The files and the controller list different nodes. Before Slurm 23.11 a reconfigure would stop slurmctld."
+        yield "The files and the controller list different nodes. Before Slurm 23.11 a reconfigure stops slurmctld."
     yield from (f"Set with scontrol, and lost at a reconfigure: {fact}." for fact in live["set_by_hand"])
 
 

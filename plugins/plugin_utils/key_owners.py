@@ -18,7 +18,9 @@ PLANNED = (
     "SchedulerParameters",
 )
 # The hooks have a writer of their own, as the tagger's dispatcher may have to stand in front of them.
-_KINDS = {key.lower(): (key, kind) for kind, keys in (("planned", PLANNED), ("hooks", CONTROLLER_HOOKS)) for key in keys}
+_KINDS = {
+    key.lower(): (key, kind) for kind, keys in (("planned", PLANNED), ("hooks", CONTROLLER_HOOKS)) for key in keys
+}
 
 
 def keys_of_kind(values: Mapping[str, Any], kind: str) -> dict[str, Any]:

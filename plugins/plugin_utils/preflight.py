@@ -105,8 +105,9 @@ def _provisioning_problems(
                 " later; elsewhere install Slurm yourself, and Trimtab will adopt it"
             )
         if facts["mode"] == "adopted":
+            sign = facts["slurm"]["conf"] or "a daemon or its settings"
             yield (
-                f"{host} already has a Slurm that is not ours ({facts['slurm']['conf'] or 'a running daemon'}), but the"
+                f"{host} already has a Slurm that is not ours ({sign}), but the"
                 " head node has none to adopt. Check slurm_head, or take the host out of its old cluster first"
             )
         if facts["hostname"] == "localhost":

@@ -79,6 +79,14 @@ def test_a_loading_node_keeps_its_job_and_a_cut_off_one_is_dead_within_30_s(clus
     assert not drained(cluster, "n1")
 
 
+def test_a_new_key_reaches_the_monitor_and_the_agents(cluster):
+    old = cluster.run("head", "cat /etc/trimtab/liveness.key; rm /etc/trimtab/liveness.key")
+    cluster.playbook("playbooks/services.yml")
+    assert cluster.run("n1", "cat /etc/trimtab/liveness.key") != old
+    time.sleep(10)
+    until(lambda: sound(cluster) and all(status(cluster)["nodes"][name]["silent_seconds"] < 4 for name in ("n1", "n2")))
+
+
 class TestWithDrainingOn:
     @pytest.fixture(scope="class", autouse=True)
     def draining(self, lab):

@@ -51,6 +51,26 @@ def test_a_gpu_node_joins_a_running_cluster(release):
     assert_running(lab, job)
 
 
+def test_a_node_that_becomes_a_login_host_loses_its_agent(tmp_path):
+    """The head is given by name here, though the monitor needs an address."""
+    lab = Lab.up(1, slurm=True, extra=["login"])
+    more = tmp_path / "more.ini"
+    more.write_text("[slurm_head]\nhead slurm_address=head\n[slurm_compute]\nlogin\n")
+    lab.playbook("site.yml", "--tags=provision,services", "-i", more)
+    assert ADDRESSES["head"] in lab.run("login", "systemctl is-active trimtab-liveness-agent; cat /etc/trimtab/*.json")
+    lab.playbook("playbooks/services.yml")
+    assert lab.run("login", "find /etc -name '*liveness*'") == ""
+    assert lab.run("n1", "systemctl is-active trimtab-liveness-agent").strip() == "active"
+
+
+def test_the_accounting_host_of_another_cluster_is_refused():
+    lab = Lab.up(1, slurm=True, extra=["db"])
+    lab.run("db", "echo DbdHost=db >/etc/slurm/slurmdbd.conf")
+    before = lab.snapshot()
+    assert "db already has a Slurm that is not ours" in lab.playbook("playbooks/provision.yml", fails=True)
+    assert lab.snapshot() == before
+
+
 def test_a_backup_controller_and_an_outside_database():
     lab = Lab.up(1, slurm=True, extra=["backup", "db"])
     lab.run("n1", OWN_DATABASE)

@@ -1,7 +1,7 @@
 import pytest
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabError
-from ansible_collections.trimtab.hpc.plugins.module_utils.slurmconf.edit import FlagChange, clean_flags, split_flags
+from ansible_collections.trimtab.hpc.plugins.module_utils.slurmconf.flags import FlagChange, clean_flags, split_flags
 from ansible_collections.trimtab.hpc.plugins.module_utils.slurmconf.keys import (
     INFINITE,
     clean_settings,

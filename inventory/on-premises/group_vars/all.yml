@@ -15,16 +15,16 @@ slurm_partitions:
     Nodes: cpu01
 
 # The most that one node loads at a job's start. SlurmdTimeout grows to cover it.
-slurm_tuning_largest_shard: 100G
+# slurm_tuning_largest_shard: 100G
 
 # Any slurm.conf key. A value here is exact and wins over the plan; null removes the key.
-slurm_settings:
-  KillWait: 60
+# slurm_settings:
+#   KillWait: 60
 
 # Single items of comma lists. The other items stay.
-slurm_flags:
-  SchedulerParameters:
-    add: [bf_continue]
+# slurm_flags:
+#   SchedulerParameters:
+#     add: [bf_continue]
 
 # Consent to restart slurmctld, slurmd and munged. Unset, it is given only on a cluster that Trimtab provisioned.
 # trimtab_allow_restart: true

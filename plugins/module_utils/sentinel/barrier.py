@@ -67,7 +67,10 @@ def barrier(folder: Path, seat: Seat, terms: Terms, note: Callable[[str], None])
 
 def ranges(ranks: Iterable[int]) -> str:
     """`0-3,7` for ranks in rising order."""
-    runs = [[rank for _index, rank in run] for _offset, run in itertools.groupby(enumerate(ranks), lambda pair: pair[1] - pair[0])]
+    runs = [
+        [rank for _index, rank in run]
+        for _offset, run in itertools.groupby(enumerate(ranks), lambda pair: pair[1] - pair[0])
+    ]
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ..scontrol_output import node_states
 from ..slurmconf.config import Config
-from ..slurmconf.edit import split_flags
+from ..slurmconf.flags import split_flags
 from .controller import Job
 
 Version = tuple[int, int]

@@ -22,7 +22,7 @@ from ..hardware.mounts import read_mounts
 from ..slurmconf.config import Config
 from ..slurmconf.keys import redact_value
 from ..state import STATE_DIR, load_state
-from ..systemd import systemd_is_running
+from ..systemd import enabled_and_active, systemd_is_running
 from ..transaction.ledger import digest
 from ..transaction.store import Store
 from . import controller, daemon, effects, parallelcluster
@@ -33,10 +33,16 @@ PACKAGES = ("munge", "slurm-client", "slurmctld", "slurmd", "slurmdbd", "mariadb
 # The hardware of each provisioned node, kept on the head for the runs that do not reach that node.
 KNOWN_NODES = STATE_DIR / "nodes.json"
 KNOWN_NODES_FORMAT = 1
+ACCOUNTING_CONF = Path("/etc/slurm/slurmdbd.conf")
 SIOCGIFADDR = 0x8915
 HOOK_DIR = "/usr/local/libexec/trimtab"
 # Signs of our optional parts, so that a run spends no task on removing what is not there.
-PARTS = {"hook": Path(HOOK_DIR), "tagger": Path("/usr/local/lib/trimtab-tagger"), "replaced_hooks": hook_swap.SAVED}
+PARTS = {
+    "hook": Path(HOOK_DIR),
+    "tagger": Path("/usr/local/lib/trimtab-tagger"),
+    "replaced_hooks": hook_swap.SAVED,
+    "liveness": Path("/etc/trimtab/liveness.json"),
+}
 
 
 def survey(conf: Path | None, *, is_controller: bool, live: bool) -> dict[str, Any]:
@@ -44,7 +50,8 @@ def survey(conf: Path | None, *, is_controller: bool, live: bool) -> dict[str, A
     path = slurm.conf if slurm else None
     if conf and not (path and path.exists()) and not MARKER.exists():
         raise TrimtabError(f"slurm_conf_path is {conf}, but " + ("that is missing" if slurm else "Slurm was not found"))
-    in_use = bool(path) or any(map(_runs, ("slurmctld", "slurmd")))
+    # An accounting host needs no slurm.conf, and may serve other clusters with its munge key.
+    in_use = bool(path) or ACCOUNTING_CONF.exists() or any(map(_runs, ("slurmctld", "slurmd", "slurmdbd")))
     facts: dict[str, Any] = {
         "hostname": socket.gethostname().partition(".")[0],
         "addresses": _addresses(),
@@ -53,6 +60,7 @@ def survey(conf: Path | None, *, is_controller: bool, live: bool) -> dict[str, A
         "cgroup_v2": Path("/sys/fs/cgroup/cgroup.controllers").exists(),
         "mode": "provisioned" if MARKER.exists() else "adopted" if in_use else "bare",
         "packages": _packages(),
+        "services": enabled_and_active("munge", "slurmctld", "slurmd") if systemd_is_running() else [],
         "parts": [name for name, sign in PARTS.items() if sign.exists()],
         "hardware": _hardware(slurm),
         "gpus": [{**asdict(gpu), "usable": bool(gpu.device and Path(gpu.device).exists())} for gpu in find_gpus()],

@@ -10,7 +10,8 @@ from ..errors import TrimtabError
 from ..files import read_if_present
 from ..slurm import effects, parallelcluster
 from ..slurmconf.config import Config
-from ..slurmconf.edit import ProtectedError, edit, split_flags
+from ..slurmconf.edit import ProtectedError, edit
+from ..slurmconf.flags import split_flags
 from ..slurmconf.keys import redact, same_value
 from .ledger import PROVISIONING, Ledger, claims_after, originals_after, slots
 from .request import Request

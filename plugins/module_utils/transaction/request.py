@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Union
 
-from ..slurmconf.edit import FlagChange
+from ..slurmconf.flags import FlagChange
 
 Value = Union[str, list[str], None]
 

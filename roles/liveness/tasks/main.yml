@@ -17,6 +17,7 @@
           && od -An -N32 -tx8 -w32 /dev/urandom > {{ __liveness_key }}.new
           && mv {{ __liveness_key }}.new {{ __liveness_key }}
         creates: "{{ __liveness_key }}"
+      register: __liveness_key_made
 
     - name: Read the key
       ansible.builtin.slurp:
@@ -97,7 +98,8 @@
   vars:
     __liveness_reload: "{{ __liveness_units_written is changed or __liveness_dropins_removed is changed }}"
     __liveness_outdated: >-
-      {{ __liveness_reload or __liveness_config_written is changed or __liveness_key_written is changed }}
+      {{ __liveness_reload or __liveness_config_written is changed or __liveness_key_written is changed
+         or __liveness_key_made is changed }}
   loop: "{{ __liveness_units | selectattr('wanted') | map(attribute='path') | select('search', '[.]service$') }}"
   when: item in __liveness_found or not ansible_check_mode
 

@@ -24,4 +24,7 @@
       {{ ansible_play_hosts | map('extract', hostvars, '__slurm_hooks_on_controller') | list
          + ansible_play_hosts | map('extract', hostvars, '__slurm_hooks_on_others') | list }}
   run_once: true
-  when: __results | selectattr('absent', 'defined') | rejectattr('absent', 'contains', item) | length == 0
+  when:
+    # The hosts that have it may be outside the limit.
+    - ansible_limit is not defined
+    - __results | selectattr('absent', 'defined') | rejectattr('absent', 'contains', item) | length == 0
