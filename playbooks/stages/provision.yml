@@ -52,7 +52,7 @@
       ansible.builtin.fail:
         msg: "Slurm cannot be set up without {{ __lost | join(' and ') }}; the cause is above."
       vars:
-        __lost: "{{ [__head, __database] | unique | select('in', ansible_play_hosts_all) | reject('in', ansible_play_hosts) }}"
+        __lost: "{{ ansible_play_hosts_all | select('in', [__head, __database]) | reject('in', ansible_play_hosts) }}"
       run_once: true
       when: __lost | length > 0
 
