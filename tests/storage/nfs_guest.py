@@ -2,13 +2,12 @@
 
 import ctypes
 import dataclasses
-import io
 import json
 import mmap
 import os
 import subprocess
 import time
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from ansible_collections.trimtab.hpc.plugins.module_utils.hardware.mounts import read_mounts
@@ -44,9 +43,16 @@ def mount(name, options):
 
 
 def trimtab(*args):
-    output = io.StringIO()
-    with redirect_stdout(output), redirect_stderr(output):
-        return [cli.main([str(word) for word in args]), output.getvalue()]
+    """The status and all output. Some commands write straight to descriptor 2."""
+    with os.fdopen(os.memfd_create("output"), "w+") as output, os.fdopen(os.dup(2), "w") as console:
+        os.dup2(output.fileno(), 2)
+        try:
+            with redirect_stdout(output):
+                status = cli.main([str(word) for word in args])
+        finally:
+            os.dup2(console.fileno(), 2)
+        output.seek(0)
+        return [status, output.read()]
 
 
 def shell(script, path):
