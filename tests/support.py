@@ -8,6 +8,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(sys.executable).parent
+# `make setup` puts the checkout on Python's path. Ansible would take that for an installed copy, and install nothing.
+WITHOUT_CHECKOUT = {"ANSIBLE_COLLECTIONS_SCAN_SYS_PATH": "false"}
 
 
 def ansible(program, *args, env=None, prefix=(), timeout=900, cwd=ROOT):

@@ -5,11 +5,11 @@ import shutil
 import pytest
 
 from tests.lab.system import sh
-from tests.support import ROOT, ansible
+from tests.support import ROOT, WITHOUT_CHECKOUT, ansible
 
 
 def galaxy(*args, cwd):
-    done = ansible("ansible-galaxy", "collection", *args, cwd=cwd)
+    done = ansible("ansible-galaxy", "collection", *args, cwd=cwd, env=WITHOUT_CHECKOUT)
     assert done.returncode == 0, done.stderr
 
 

@@ -8,7 +8,7 @@ from tests.ec2 import StandIn
 from tests.lab.cluster import ADDRESSES, Lab, down
 from tests.lab.jobs import assert_running, cancel, eventually, start_job
 from tests.lab.network import MACHINE
-from tests.support import ansible
+from tests.support import WITHOUT_CHECKOUT, ansible
 
 OWN_TAGS = {"cluster": "lab"}
 BOOTSTRAP = "/shared/trimtab/bootstrap.sh"
@@ -37,7 +37,8 @@ def play(lab, ec2):
 
     def run(installed, name, *options):
         arguments = ["-i", lab.inventory, f"trimtab.hpc.{name}", "-e", json.dumps(variables), *options]
-        done = ansible("ansible-playbook", *arguments, cwd=installed, env={"ANSIBLE_COLLECTIONS_PATH": str(installed)})
+        env = {"ANSIBLE_COLLECTIONS_PATH": str(installed), **WITHOUT_CHECKOUT}
+        done = ansible("ansible-playbook", *arguments, cwd=installed, env=env)
         assert done.returncode == 0, (done.stdout + done.stderr)[-8000:]
         return done.stdout
 
@@ -47,6 +48,7 @@ def play(lab, ec2):
 def test_the_tarball_runs_the_whole_job(lab, play, from_tarball):
     output = play(from_tarball, "site", "--diff", "-vvv")
     assert "Launch probe passed" in output
+    assert f"task path: {from_tarball}/ansible_collections/trimtab/hpc/roles/" in output
     assert lab.run("head", "cat /etc/trimtab/liveness.key").split()[0] not in output
 
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from ansible_test._internal.python_requirements import get_venv_packages
 
-from tests.support import BIN, ROOT, ansible
+from tests.support import BIN, ROOT, WITHOUT_CHECKOUT, ansible
 
 pytestmark = pytest.mark.slow
 
@@ -22,10 +22,11 @@ def home_with_pip(home):
 
 
 def test_the_installed_collection_passes_sanity(tmp_path):
-    env = {"HOME": str(home_with_pip(tmp_path / "home")), "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    # ansible-test tries each python3.N on the path, and fails on a version manager's shim that is switched off.
+    env = {"HOME": str(home_with_pip(tmp_path / "home")), "PATH": f"{BIN}{os.pathsep}{os.defpath}"}
 
     def run(*command, cwd=tmp_path):
-        done = ansible(*command, cwd=cwd, env=env)
+        done = ansible(*command, cwd=cwd, env=env | WITHOUT_CHECKOUT)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout + done.stderr
 
