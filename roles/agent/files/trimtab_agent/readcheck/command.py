@@ -42,16 +42,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     plan, tally, expired = _plan(arguments), Tally(), None
-    bar = os.isatty(2) and not arguments.json
+    show_progress = os.isatty(2) and not arguments.json
     try:
         for snapshot in detached(Engine(plan).run, time.monotonic() + arguments.timeout):
             tally.add(snapshot)
-            if bar:
+            if show_progress:
                 _redraw(tally.progress_line(plan.max_bytes))
     except TimedOut:
         expired = arguments.timeout
     finally:
-        if bar:
+        if show_progress:
             _redraw("")
     report = tally.report(plan, expired)
     if report["status"] == "ok" and not report["files"]:

@@ -87,7 +87,8 @@ def read_index(path: Path) -> Index | None:
     for tensor, shard in weights.items():
         names[shard].add(tensor)
     total = metadata.get("total_size") if isinstance(metadata, dict) else None
-    return Index({path.parent / shard: names[shard] for shard in sorted(names)}, total if type(total) is int else 0)
+    shards = {path.parent / shard: names[shard] for shard in sorted(names)}
+    return Index(shards, total if isinstance(total, int) else 0)
 
 
 def index_checks(path: Path, index: Index) -> list[tuple[Path, Callable[[], None]]]:

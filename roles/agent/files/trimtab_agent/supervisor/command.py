@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings = read_settings(arguments)
+    settings = read_settings(arguments, os.environ)
     find_ourselves()
     _fill_standard_streams()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it came ignored, the kernel would discard exit statuses

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -131,7 +130,7 @@ OPTIONS = (
 )
 
 
-def read_settings(arguments: argparse.Namespace, environment: Mapping[str, str] = os.environ) -> Settings:
+def read_settings(arguments: argparse.Namespace, environment: Mapping[str, str]) -> Settings:
     """A flag wins over its variable, and an empty variable is unset."""
     values = {}
     for option in OPTIONS:

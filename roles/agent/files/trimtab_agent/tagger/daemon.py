@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +14,7 @@ from ansible_collections.trimtab.hpc.plugins.module_utils.errors import TrimtabE
 from ansible_collections.trimtab.hpc.plugins.module_utils.tagger_config import TaggerConfig
 from trimtab_agent import metrics, service
 from trimtab_agent.health import Health
+from trimtab_agent.metrics import Metric
 from trimtab_agent.tagger.decide import DELETE, Job
 from trimtab_agent.tagger.engine import Tagger
 from trimtab_agent.tagger.slurm import SlurmCluster, SlurmNode
@@ -33,6 +34,12 @@ class Reporter:
         self._saved = Status()
         self.health = Health()
         self.status = Status(mode=config.mode, pid=os.getpid(), updated_at=time.time())
+
+    def metrics(self) -> Iterator[Metric]:
+        return self.status.metrics()
+
+    def faults(self) -> list[str]:
+        return self.status.faults()
 
     def publish(self, status: Status, running: bool = True) -> None:
         old, now = self.status, time.time()
@@ -60,7 +67,7 @@ def run_service(config: TaggerConfig, stopping: Callable[[], bool]) -> None:
         except TrimtabError as error:
             reporter.publish(Status(mode=config.mode, problems=[str(error)]), running=False)
             raise
-        endpoint = metrics.Endpoint("tagger", lambda: reporter.status.metrics(), lambda: reporter.status.faults())  # noqa: PLW0108
+        endpoint = metrics.Endpoint("tagger", reporter.metrics, reporter.faults)
         endpoint.serve(config.metrics_address, config.metrics_port, reporter.health)
         reporter.publish(tagger.status())
         service.announce_ready()
