@@ -59,6 +59,18 @@ def test_a_flood_that_the_audit_cannot_find_is_not_pinned_on_a_line():
     assert "cannot tell" in finding["cause"]
 
 
+def test_the_fixed_calls_of_a_launch_do_not_hide_one_call_that_multiplies():
+    seen = flooded()
+    seen["ladder"] = [rung(1), rung(2), rung(4, lambda _: 30)]
+    for one in seen["ladder"]:
+        one["rpcs"] = {"REQUEST_JOB_INFO_SINGLE": one["size"] ** 2, "REQUEST_NODE_INFO": 12}
+    (finding,) = report(seen, FLOOD)["findings"]
+    assert "grow faster than its nodes" in finding["evidence"][1]
+    seen["ladder"][-1]["rpcs"]["REQUEST_JOB_INFO_SINGLE"] = 8
+    (finding,) = report(seen, FLOOD)["findings"]
+    assert "grow faster than its nodes" not in str(finding["evidence"])
+
+
 def test_one_slow_node_is_not_blamed_on_a_flood_that_has_not_begun():
     seen = flooded()
     seen["ladder"] = [rung(1), rung(2), rung(4, lambda node: 30 if node == "n3" else 0.2)]

@@ -91,7 +91,8 @@ def test_a_launchs_rpcs_leave_out_our_own_and_the_usual_ones():
     before = sdiag(0, REQUEST_JOB_INFO=10, REQUEST_STATS_INFO=1)
     after = sdiag(2, REQUEST_JOB_INFO=40, REQUEST_STATS_INFO=2, MESSAGE_EPILOG_COMPLETE=4)
     rpcs = added(before, after, polls=3, background={"REQUEST_JOB_INFO": 5})
-    assert (rpcs, queries(rpcs), after.dbd_queue) == ({"REQUEST_JOB_INFO": 17, "MESSAGE_EPILOG_COMPLETE": 4}, 17, 3)
+    assert (rpcs, after.dbd_queue) == ({"REQUEST_JOB_INFO": 17, "MESSAGE_EPILOG_COMPLETE": 4}, 3)
+    assert queries(rpcs) == {"REQUEST_JOB_INFO": 17}
     assert added(after, before, 0, {}) is None
 
 

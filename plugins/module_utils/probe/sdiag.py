@@ -52,5 +52,5 @@ def added(before: Counters, after: Counters, polls: int, background: dict[str, f
     return dict((after.rpcs - before.rpcs - Counter(dict.fromkeys(_SQUEUE, polls)) - usual).most_common())
 
 
-def queries(rpcs: dict[str, int]) -> int:
-    return sum(count for name, count in rpcs.items() if _QUERY.fullmatch(name))
+def queries(rpcs: dict[str, int]) -> Counter[str]:
+    return Counter({name: count for name, count in rpcs.items() if _QUERY.fullmatch(name)})

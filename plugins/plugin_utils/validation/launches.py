@@ -160,7 +160,9 @@ def _queries_grow(ladder: Sequence[Seen]) -> bool:
         return False
     size, asked = counted[-1]
     smaller, before = next((pair for pair in reversed(counted) if 2 * pair[0] <= size), counted[0])
-    return bool(asked >= max(FEWEST_QUERIES, 2 * size) and asked / size >= 1.4 * before / smaller)
+    # Each type alone too: on a short ladder, the calls that every launch makes can hide one that multiplies.
+    pairs = [(sum(asked.values()), sum(before.values())), *((asked[name], before[name]) for name in asked)]
+    return any(now >= max(FEWEST_QUERIES, 2 * size) and now / size >= 1.4 * then / smaller for now, then in pairs)
 
 
 def _rpc_evidence(seen: Seen) -> list[str]:
