@@ -3,12 +3,16 @@ import pytest
 from tests.lab.cluster import ADDRESSES, Lab
 from tests.lab.jobs import assert_running, eventually, hosts_of_job, live, start_job
 
-# GPUs cannot run here. These are the files by which the NVIDIA driver tells of two.
+# GPUs cannot run here. These are the files by which the NVIDIA driver tells of two. From 24.11 on `slurmd -C` reads
+# them too, and crashes if local_cpulist is missing.
 STAND_IN_GPUS = r"""
 mount -t tmpfs tmpfs /proc/driver
+mount -t tmpfs tmpfs /sys/bus
 for minor in 0 1; do
     gpu=/proc/driver/nvidia/gpus/0000:f$minor:00.0
-    mkdir -p $gpu
+    pci=/sys/bus/pci/drivers/nvidia/0000:f$minor:00.0
+    mkdir -p $gpu $pci
+    cat /sys/devices/system/cpu/online >$pci/local_cpulist
     printf 'Model: NVIDIA H100 80GB HBM3\nDevice Minor: %s\n' $minor >$gpu/information
     mknod /dev/nvidia$minor c 195 $minor
 done
