@@ -89,7 +89,8 @@ def test_a_new_key_reaches_the_monitor_and_the_agents(cluster):
 
 class TestWithDrainingOn:
     @pytest.fixture(scope="class", autouse=True)
-    def draining(self, lab):
+    @classmethod
+    def draining(cls, lab):
         lab.playbook("playbooks/services.yml", liveness_drain=True, liveness_resume_after="3s")
         yield
         lab.playbook("playbooks/services.yml")
