@@ -16,6 +16,7 @@ from typing import Any
 from .._base.commands import search_path
 from .._base.errors import TrimtabError
 from .._slurm.submit import as_user
+from .._slurmconf.slurmdbd import accounting_settings
 
 _CLIENT_OPTIONS = {"host": "storagehost", "port": "storageport", "user": "storageuser", "password": "storagepass"}
 _LOADING = "trimtab_loading"  # A table that marks a load as cut short.
@@ -24,8 +25,7 @@ _CLIENT, _DUMPER = ("mariadb", "mysql"), ("mariadb-dump", "mysqldump")
 
 class Database:
     def __init__(self, conf: Path) -> None:
-        pairs = re.findall(r'^\s*(\w+)\s*=\s*(?:"(.*?)"|((?:\\.|[^\s#])+))', conf.read_text(), re.MULTILINE)
-        self._settings = {key.lower(): re.sub(r"\\(.)", r"\1", quoted or bare) for key, quoted, bare in pairs}
+        self._settings = accounting_settings(conf)
         self.name = self._settings.get("storageloc", "slurm_acct_db")
         self.is_local = self._settings.get("storagehost", "localhost") == "localhost"
 

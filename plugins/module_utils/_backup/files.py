@@ -13,9 +13,10 @@ from pathlib import Path
 from .._base.commands import run
 from .._base.state import STATE_DIR
 from .._hooks.paths import HOOK_DIR
-from .._slurm import daemon, munge_key, state_folder
+from .._slurm import munge_key, state_folder
 from .._slurm.companions import companions, needs
 from .._slurmconf.config import Config
+from .._slurmconf.slurmdbd import ACCOUNTING_CONF
 from .._transaction.store import Store
 
 OURS = ("/etc/trimtab", str(STATE_DIR), "/var/lib/trimtab-tagger", "/var/lib/trimtab-liveness", HOOK_DIR)
@@ -39,7 +40,7 @@ def worth_saving(config: Config | None, accounting: Path | None) -> list[Path]:
 
 
 def accounting_conf(conf: Path | None) -> Path | None:
-    places = [*([conf.with_name(daemon.ACCOUNTING_CONF.name)] if conf else []), daemon.ACCOUNTING_CONF]
+    places = [*([conf.with_name(ACCOUNTING_CONF.name)] if conf else []), ACCOUNTING_CONF]
     return next((path for path in places if path.exists()), None)
 
 

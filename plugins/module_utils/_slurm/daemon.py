@@ -13,6 +13,7 @@ from .._base.errors import TrimtabError
 from .._base.systemd import journal, show, systemctl
 from .._slurmconf.config import Config
 from .._slurmconf.keys import redact
+from .._slurmconf.slurmdbd import accounting_port, accounting_settings
 from . import controller, munge_key
 from .install import Slurm
 
@@ -22,8 +23,6 @@ SERVE_SECONDS = 90
 ASK_SECONDS = 5
 LOG_LINES = 25
 LOG_BYTES = 65536
-ACCOUNTING_CONF = Path("/etc/slurm/slurmdbd.conf")
-ACCOUNTING_PORT = 6819
 
 
 def is_active(unit: str) -> bool:
@@ -46,14 +45,13 @@ def answer(unit: str, slurm: Slurm) -> str | None:
         if unit == "munge":
             return "serves" if munge_key.works() else None
         if unit == "slurmdbd":  # It listens only once it has its database.
-            port = int(_accounting_setting("DbdPort") or ACCOUNTING_PORT)
-            socket.create_connection(("localhost", port), ASK_SECONDS).close()
+            socket.create_connection(("localhost", accounting_port(accounting_settings())), ASK_SECONDS).close()
             return "serves"
         if unit == "slurmctld":
             ping = slurm.run("scontrol", "ping", timeout=controller.PING_SECONDS, check=False).stdout
             return "serves" if re.search(rf" at {re.escape(short_name())}\b.* UP$", ping, re.MULTILINE) else None
         status = slurm.run("scontrol", "show", "slurmd", timeout=ASK_SECONDS, check=False).stdout
-    except (TrimtabError, OSError, ValueError):
+    except (TrimtabError, OSError):
         return None
     return " ".join(re.findall(r"^(?:Boot time|Slurmd PID) += (\S+)", status, re.MULTILINE)) or None
 
@@ -105,11 +103,6 @@ class LogWatch:
 
     def _file(self) -> str:
         if self.unit == "slurmdbd":
-            return _accounting_setting("LogFile") or ""
+            return accounting_settings().get("logfile", "")
         settings = Config.load(self.slurm.conf, self.slurm.version).settings if self.slurm.conf else {}
         return re.sub("%[hn]", short_name(), str(settings.get(f"{self.unit.capitalize()}LogFile", "")))
-
-
-def _accounting_setting(key: str) -> str | None:
-    values: list[str] = re.findall(rf"^\s*{key}\s*=\s*([^\s#]+)", ACCOUNTING_CONF.read_text(), re.I | re.M)
-    return values[-1] if values else None

@@ -20,6 +20,7 @@ from .._hardware.mounts import read_mounts
 from .._hooks import swap as hook_swap
 from .._hooks.paths import HOOK_DIR
 from .._slurmconf.config import Config
+from .._slurmconf.slurmdbd import ACCOUNTING_CONF
 from .._topology.infiniband import adapters
 from .._transaction.ledger import digest
 from .._transaction.standing import standing
@@ -50,7 +51,7 @@ def survey(conf: Path | None, *, is_controller: bool, live: bool, users: Sequenc
     if conf and not (path and path.exists()) and not MARKER.exists():
         raise TrimtabError(f"slurm_conf_path is {conf}, but " + ("that is missing" if slurm else "Slurm was not found"))
     # An accounting host needs no slurm.conf, and may serve other clusters with its munge key.
-    in_use = bool(path) or daemon.ACCOUNTING_CONF.exists() or any(map(_runs, ("slurmctld", "slurmd", "slurmdbd")))
+    in_use = bool(path) or ACCOUNTING_CONF.exists() or any(map(_runs, ("slurmctld", "slurmd", "slurmdbd")))
     facts: dict[str, Any] = {
         "hostname": socket.gethostname().partition(".")[0],
         "slurmd_name": given_name(),

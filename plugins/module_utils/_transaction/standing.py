@@ -15,6 +15,7 @@ from .._slurm.companions import companions
 from .._slurm.install import MARKER
 from .._slurmconf.config import Config
 from .._slurmconf.keys import redact_value
+from .._slurmconf.slurmdbd import ACCOUNTING_CONF
 from .ledger import Ledger, digest
 from .store import Store
 
@@ -62,7 +63,7 @@ def _of_daemons() -> dict[str, Any]:
     units = dict(zip((*DAEMONS, "mariadb", "munge"), ({*block.split()} for block in shown.split("\n\n"))))
     up = [unit for unit, state in units.items() if {"ActiveState=active", "UnitFileState=enabled"} <= state]
     key = digest(read_if_present(munge_key.KEY))
-    accounting = read_if_present(daemon.ACCOUNTING_CONF) if "slurmdbd" in up else None
+    accounting = read_if_present(ACCOUNTING_CONF) if "slurmdbd" in up else None
     return {
         # A digest would give a weak password away.
         "accounting": digest(accounting) if accounting and b"storagepass" not in accounting.lower() else None,

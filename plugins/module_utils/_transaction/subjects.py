@@ -11,7 +11,7 @@ from .._base.files import read_if_present
 from .._base.state import dump_state
 from .._hooks import swap
 from .._slurm import daemon, munge_key
-from .._slurm.daemon import ACCOUNTING_CONF
+from .._slurmconf.slurmdbd import ACCOUNTING_CONF
 from .part import CONSENT, Part
 from .steps import Target
 from .writes import Write

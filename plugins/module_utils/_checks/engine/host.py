@@ -16,6 +16,7 @@ from ..._probe.reading import Reading
 from ..._slurm.install import Slurm, find_slurm
 from ..._slurmconf.config import Config
 from ..._slurmconf.keys import redact_value
+from ..._slurmconf.slurmdbd import ACCOUNTING_CONF, accounting_port, accounting_settings
 from .processes import UNIT_PROPERTIES, Process, Unit, listens, read_processes
 
 _PROGRAMS = {"munge": ("munged",), "mariadb": ("mariadbd", "mysqld")}
@@ -98,8 +99,7 @@ class Host:
         if daemon in ("slurmd", "slurmctld"):
             given = attempt(lambda: self.setting(f"{daemon}LogFile")).value
         elif daemon == "slurmdbd":
-            found = re.search(r"(?im)^\s*LogFile\s*=\s*([^\s#]+)", self._accounting_conf or "")
-            given = found[1] if found else None
+            given = (self._accounting_conf or {}).get("logfile")
         return Path(self.expanded(given)) if given else None
 
     def outside(self, path: str) -> Path:
@@ -126,8 +126,8 @@ class Host:
         wanted.update(
             slurmd=bool(self.node), slurmctld=self.is_controller, mariadb=wanted["mariadb"] and wanted["slurmdbd"]
         )
-        port = re.search(r"(?im)^\s*DbdPort\s*=\s*(\d+)", self._accounting_conf or "")
-        serving = {"slurmd": lambda: self.slurmd_listens, "slurmdbd": lambda: listens(int(port[1]) if port else 6819)}
+        port = accounting_port(self._accounting_conf or {})
+        serving = {"slurmd": lambda: self.slurmd_listens, "slurmdbd": lambda: listens(port)}
         return {
             name: Unit.of(shown[name], self.daemon(name), serving.get(name, lambda: True)())
             for name in names
@@ -135,9 +135,9 @@ class Host:
         }
 
     @cached_property
-    def _accounting_conf(self) -> str | None:
-        folder = attempt(lambda: self.config.path.parent).value or Path("/etc/slurm")
-        return attempt(lambda: (folder / "slurmdbd.conf").read_text(errors="replace")).value
+    def _accounting_conf(self) -> dict[str, str] | None:
+        folder = attempt(lambda: self.config.path.parent).value or ACCOUNTING_CONF.parent
+        return attempt(lambda: accounting_settings(folder / ACCOUNTING_CONF.name)).value
 
     @cached_property
     def _sandboxed(self) -> bool:
