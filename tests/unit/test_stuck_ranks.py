@@ -1,12 +1,15 @@
 """`trimtab stuck`: which processes are ranks, and which ranks are odd."""
 
 import json
+import shutil
+import subprocess
 
 import pytest
 
-from trimtab.progress import Process
+from trimtab.progress import Process, read_process
 from trimtab.stuck import nccl
 from trimtab.stuck.account import accounts_of_job, as_document, in_words
+from trimtab.stuck.observe import read_programs
 from trimtab.stuck.ranks import Program, find_ranks
 from trimtab.stuck.stacks import in_collective
 
@@ -60,6 +63,18 @@ def test_a_rank_exported_by_the_batch_script_does_not_renumber_the_tasks():
         program(3, 2, "python a", tasks[1]),
     ]
     assert {rank.rank: rank.main.process.pid for rank in find_ranks(programs)} == {0: 1, 1: 3}
+
+
+def test_a_shell_that_an_upgrade_has_replaced_is_still_no_rank(tmp_path):
+    shell = tmp_path / "sh"
+    shutil.copy("/bin/sh", shell)
+    with subprocess.Popen(
+        [shell, "-c", "echo; read x"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=TASK
+    ) as run:
+        run.stdout.readline()
+        shell.unlink()
+        programs = [*read_programs([read_process(run.pid)]), program(1, run.pid, "lmp")]
+    assert [rank.main.executable for rank in find_ranks(programs)] == ["lmp"]
 
 
 def at(line, library=None, **more):

@@ -65,7 +65,8 @@ def _read_program(process: Process) -> Program:
     folder = Path(f"/proc/{process.pid}")
     command, variables = (os.fsdecode((folder / name).read_bytes()).split("\0") for name in ("cmdline", "environ"))
     environment = {name: value for name, _equals, value in (variable.partition("=") for variable in variables)}
-    return Program(process, (folder / "exe").readlink().name, command, environment, (folder / "wchan").read_text())
+    executable = (folder / "exe").readlink().name.removesuffix(" (deleted)")  # as after an upgrade
+    return Program(process, executable, command, environment, (folder / "wchan").read_text())
 
 
 def observe(programs: Sequence[Program], seconds: float, ask_nccl: bool) -> Report:
