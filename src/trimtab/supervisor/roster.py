@@ -132,6 +132,8 @@ def _under_torchrun(environment: Mapping[str, str]) -> Roster:
     """Only the first host has a name. Hosts may differ in size, so each rank is given a port as if it were a host."""
     size = _number(environment, "WORLD_SIZE")
     hosts = [environment["MASTER_ADDR"].strip().strip("[]"), *[""] * (size - 1)]
+    if re.search(r"[\s,\[\]]", hosts[0]):
+        raise TrimtabError(f"MASTER_ADDR is {environment['MASTER_ADDR']!r}, not one host")
     me = _number(environment, "RANK")
     if {"LOCAL_RANK", "LOCAL_WORLD_SIZE"} <= environment.keys():
         first = me - _number(environment, "LOCAL_RANK")
