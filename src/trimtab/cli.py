@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from trimtab import __version__
 from trimtab._shared._base.errors import TrimtabError
@@ -39,6 +41,32 @@ class MisuseError(TrimtabError):
     """The command was called or configured wrongly."""
 
 
+@contextmanager
+def as_misuse(subject: object = "") -> Iterator[None]:
+    """Blame the caller for a refusal. `subject` is the flag or file that it is about."""
+    try:
+        yield
+    except TrimtabError as error:
+        raise MisuseError(f"{subject}: {error}" if subject else str(error)) from error
+
+
+def argument(parse: Callable[[str], object]) -> Callable[[str], object]:
+    """Let argparse show a parser's own refusal."""
+
+    def convert(text: str) -> object:
+        try:
+            return parse(text)
+        except TrimtabError as error:
+            raise argparse.ArgumentTypeError(str(error)) from error
+
+    return convert
+
+
+def unset(*prefixes: str) -> None:
+    for name in [name for name in os.environ if name.startswith(prefixes)]:
+        del os.environ[name]
+
+
 def add_actions(
     parser: argparse.ArgumentParser, *rows: tuple[str, Callable[..., int], str]
 ) -> dict[str, argparse.ArgumentParser]:
@@ -62,6 +90,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             module.add_arguments(command)
             command.set_defaults(entry=module.run)
     arguments = parser.parse_args(words)
+    # A user's defaults for Slurm's commands would narrow or reshape their answers. `run` still passes them on.
+    unset("SQUEUE_", "SACCT_", "SCONTROL_")
     try:
         return int(arguments.entry(arguments))
     except (TrimtabError, OSError) as error:

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from trimtab._shared._base.errors import TrimtabError
 from trimtab._shared._base.files import locked
 from trimtab._shared._base.state import load_state
-from trimtab.cli import MisuseError
+from trimtab.cli import MisuseError, as_misuse
 
 T = TypeVar("T")
 ENVIRONMENT_VERSION = 1
@@ -25,17 +25,14 @@ ENVIRONMENT_VERSION = 1
 
 def read_config(path: Path, version: int, parse: Callable[[Mapping[str, Any]], T]) -> T:
     try:
-        document = load_state(path, version)
+        with as_misuse():
+            document = load_state(path, version)
     except PermissionError as error:
         raise MisuseError(f"cannot read {path}; run this as root") from error
-    except TrimtabError as error:
-        raise MisuseError(str(error)) from error
     if document is None:
         raise MisuseError(f"{path} does not exist, so this service is not set up on this host")
-    try:
+    with as_misuse(path):
         return parse(document)
-    except TrimtabError as error:
-        raise MisuseError(f"{path}: {error}") from error
 
 
 def act_as_service(python: str, user: str, environment_file: str) -> None:

@@ -25,6 +25,7 @@ DIGESTS = {name: code_digest(COMMAND, words) for name, words in RUNS.items()}
 def with_fix(name, text=b"# A fix.\n"):
     stream = io.BytesIO(COMMAND.partition(b"\n")[0] + b"\n")
     with zipfile.ZipFile(io.BytesIO(COMMAND)) as old, zipfile.ZipFile(stream, "a") as new:
+        assert name in old.namelist()
         for entry in old.namelist():
             new.writestr(entry, old.read(entry) + (text if entry == name else b""))
     return stream.getvalue()
@@ -38,7 +39,7 @@ def with_fix(name, text=b"# A fix.\n"):
         ("trimtab/liveness/sampler.py", {"agent"}),
         ("trimtab/_shared/_cordoner/settings.py", {"cordoner"}),
         ("trimtab/_shared/_base/files.py", set(RUNS)),
-        ("trimtab/readcheck/engine.py", set()),
+        ("trimtab/checkpoints/engine.py", set()),
     ],
 )
 def test_a_fix_changes_only_the_code_of_those_that_import_it(name, restarts):

@@ -14,8 +14,8 @@ from trimtab._shared._sentinel.detached import TimedOut, detached
 from trimtab.checkpoints.engine import Engine, Plan
 from trimtab.checkpoints.reader import ALIGNMENT
 from trimtab.checkpoints.report import Tally, as_text
-from trimtab.cli import FAULT, GOOD, TIMED_OUT, MisuseError
-from trimtab.sentinel.options import argument, duration, path
+from trimtab.cli import FAULT, GOOD, TIMED_OUT, MisuseError, argument
+from trimtab.sentinel.options import duration, path
 
 MAX_DEPTH = 256
 MAX_BUFFERS = 1 << 30

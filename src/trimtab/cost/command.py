@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import re
 import sys
 import time
@@ -12,9 +11,8 @@ from pathlib import Path
 
 from trimtab import service
 from trimtab._shared._base.durations import parse_duration
-from trimtab._shared._base.errors import TrimtabError
 from trimtab._shared._slurm.install import require_slurm
-from trimtab.cli import FAULT, GOOD, MisuseError
+from trimtab.cli import FAULT, GOOD, MisuseError, as_misuse, unset
 from trimtab.cost import accounting, formats, prices
 
 
@@ -48,8 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
     since = parse_moment(arguments.since or f"{datetime.fromtimestamp(until - 1):%Y-%m}-01", now)
     if since >= until:
         raise MisuseError("--since must be in the past, and before --until")
-    for name in [name for name in os.environ if name.startswith(("SACCT_", "SLURM_CLUSTERS"))]:
-        del os.environ[name]
+    unset("SLURM_CLUSTERS")
     keys = settings.project_keys
     key = arguments.key or ("project" if not keys or "project" in map(str.lower, keys) else keys[0])
     slurm = require_slurm(Path(settings.slurm_conf) if settings.slurm_conf else None)
@@ -64,10 +61,8 @@ def parse_moment(text: str, now: int) -> int:
     """In local time unless it has an offset. One that a clock change skips or repeats is refused."""
     text = text.strip()
     if ago := re.fullmatch(r"now(?:-(.+))?|(\d[\d.]* ?[a-z][a-z\d ]*)", text, re.I):
-        try:
+        with as_misuse():
             return now - int(parse_duration(ago[1] or ago[2] or 0))
-        except TrimtabError as error:
-            raise MisuseError(str(error)) from None
     try:
         moment = datetime.fromisoformat(re.sub("Z$", "+00:00", text.upper()))
         if "-" not in text or moment.year < 1971:

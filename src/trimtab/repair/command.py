@@ -15,7 +15,7 @@ from trimtab._shared._base.durations import parse_duration
 from trimtab._shared._base.errors import TrimtabError
 from trimtab._shared._base.files import locked
 from trimtab._shared._slurm.hostlist import compress, expand
-from trimtab.cli import FAULT, GOOD, MisuseError, add_actions
+from trimtab.cli import FAULT, GOOD, MisuseError, add_actions, argument
 from trimtab.liveness import status
 from trimtab.liveness.command import add_config_option, read_config
 from trimtab.liveness.config import Config
@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         if name == "status":
             child.add_argument("--json", action="store_true", help="print JSON")
         if name in ("start", "done"):
-            child.add_argument("nodes", type=expand, metavar="NODES", help="a host list")
+            child.add_argument("nodes", type=argument(expand), metavar="NODES", help="a host list")
         if name == "start":
             child.add_argument("--at-once", type=int, default=1, help="the most nodes out of service (1)")
             child.add_argument("--reboot", action="store_true", help="reboot each after the work")

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from trimtab._shared._base.errors import TrimtabError
 from trimtab._shared._sentinel.barrier import Seat, barrier
+from trimtab.cli import as_misuse
 from trimtab.sentinel import options
 
 
@@ -22,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     terms = options.chosen_terms(arguments)
-    with options.as_misuse():
+    with as_misuse():
         seat = choose_seat(arguments.rank, arguments.count, terms.run, os.environ)
     return options.exit_status(lambda: barrier(arguments.folder, seat, terms, options.say))
 

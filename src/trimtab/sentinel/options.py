@@ -4,32 +4,15 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from trimtab._shared._base.durations import parse_duration
-from trimtab._shared._base.errors import TrimtabError
 from trimtab._shared._sentinel.detached import TimedOut
 from trimtab._shared._sentinel.runs import checked_run, current_run
 from trimtab._shared._sentinel.waiting import MAX_INTERVAL, Terms
-from trimtab.cli import GOOD, TIMED_OUT, MisuseError
-
-T = TypeVar("T")
-
-
-def argument(parse: Callable[[str], T]) -> Callable[[str], T]:
-    """Let argparse show a parser's own refusal."""
-
-    def convert(text: str) -> T:
-        try:
-            return parse(text)
-        except TrimtabError as error:
-            raise argparse.ArgumentTypeError(str(error)) from error
-
-    return convert
-
+from trimtab.cli import GOOD, TIMED_OUT, argument, as_misuse
 
 duration = argument(parse_duration)
 
@@ -69,14 +52,6 @@ def add_terms(parser: argparse.ArgumentParser) -> None:
         metavar="T",
         help="the longest pause between looks (default: %(default)ss)",
     )
-
-
-@contextmanager
-def as_misuse() -> Iterator[None]:
-    try:
-        yield
-    except TrimtabError as error:
-        raise MisuseError(str(error)) from error
 
 
 def chosen_run(arguments: argparse.Namespace) -> str | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from trimtab._shared._sentinel.waiting import check_count, wait
+from trimtab.cli import as_misuse
 from trimtab.sentinel import options
 
 
@@ -16,6 +17,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     terms = options.chosen_terms(arguments)
-    with options.as_misuse():
+    with as_misuse():
         check_count(arguments.paths)
     return options.exit_status(lambda: wait(arguments.paths, terms, options.say))

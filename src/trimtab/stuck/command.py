@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     try:
         accounts = [account_of_dumps(*read_folder(arguments.dumps))] if arguments.dumps else _of_job(arguments.job)
-    except TrimtabError as error:  # a status of 1 would say that a rank was named
+    except (TrimtabError, OSError) as error:  # a status of 1 would say that a rank was named
         raise MisuseError(str(error)) from None
     print(json.dumps(as_document(accounts), indent=2) if arguments.json else "\n".join(in_words(accounts)))
     return FAULT if any(account.reasons for account in accounts) else GOOD

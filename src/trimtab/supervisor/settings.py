@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from trimtab._shared._base.durations import parse_duration
 from trimtab._shared._base.errors import TrimtabError
 from trimtab._shared._base.sizes import parse_size
-from trimtab.cli import MisuseError
+from trimtab.cli import MisuseError, as_misuse
 from trimtab.progress import Thresholds
 
 SHORTEST_LIMIT = 0.1
@@ -174,10 +174,8 @@ def read_settings(arguments: argparse.Namespace, environment: Mapping[str, str])
                 continue
         elif not text.strip():
             raise MisuseError(f"{source} is empty")
-        try:
+        with as_misuse(source):
             values[option.name] = option.parse(text)
-        except TrimtabError as error:
-            raise MisuseError(f"{source}: {error}") from None
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     settings = Settings(command, **values)
     _check(settings)

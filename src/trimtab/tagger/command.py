@@ -8,10 +8,9 @@ from pathlib import Path
 
 from trimtab import service
 from trimtab._shared._base.durations import parse_duration
-from trimtab._shared._base.errors import TrimtabError
 from trimtab._shared._slurm.hostlist import expand
 from trimtab._shared._tagger.config import CONFIG_VERSION, TaggerConfig, iam_policy, parse_tagger_config
-from trimtab.cli import FAULT, GOOD, MisuseError, add_actions
+from trimtab.cli import FAULT, GOOD, add_actions, as_misuse
 from trimtab.tagger.status import Status
 from trimtab.tagger.verify import await_verdict
 
@@ -104,7 +103,5 @@ def _clear(config: TaggerConfig, arguments: argparse.Namespace) -> int:
 
 
 def _duration(option: str, text: str) -> float:
-    try:
+    with as_misuse(option):
         return parse_duration(text)
-    except TrimtabError as error:
-        raise MisuseError(f"{option}: {error}") from error

@@ -13,6 +13,7 @@ from trimtab._shared._slurm.hostlist import expand
 from trimtab._shared._slurm.install import Slurm, require_slurm
 from trimtab._shared._slurm.scontrol_output import node_states, parse_config, parse_nodes
 from trimtab._shared._tagger.config import TaggerConfig
+from trimtab.cli import unset
 from trimtab.tagger.decide import Job
 
 # A job is RUNNING or CONFIGURING during its PrologSlurmctld, and already COMPLETING during its EpilogSlurmctld.
@@ -40,8 +41,7 @@ class SlurmCluster:
         self._config = config
         self._found: Slurm | None = None
         # These would narrow or redirect the answers, and a job that is not listed loses its tags.
-        for name in [name for name in os.environ if name.startswith(("SQUEUE_", "SCONTROL_", "SLURM_CLUSTERS"))]:
-            del os.environ[name]
+        unset("SQUEUE_", "SCONTROL_", "SLURM_CLUSTERS")
 
     def _run(self, *argv: str, **env: str) -> str:
         self._found = self._found or require_slurm(Path(self._config.slurm_conf) if self._config.slurm_conf else None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,11 +23,6 @@ _RECORDED = "JobID JobIDRaw State ExitCode User UID NodeList Start End Timelimit
 @dataclass
 class Cluster:
     slurm: Slurm
-
-    def __post_init__(self) -> None:
-        # A user's defaults for these commands would narrow or reshape the answers.
-        for name in [name for name in os.environ if name.startswith(("SQUEUE_", "SACCT_", "SCONTROL_"))]:
-            del os.environ[name]
 
     def _ask(self, *argv: str) -> str:
         return self.slurm.run(*argv, env={"SLURM_TIME_FORMAT": "%s"}, timeout=TIMEOUT).stdout
