@@ -19,7 +19,7 @@ KEPT = "cat /etc/trimtab/liveness.key /etc/slurm/slurm.conf"
 def state(lab):
     """Less the daemons' runs, as putting a setting back may take a restart; our records; and useradd's backups."""
     skipped = re.compile(r"^(munge|slurm\w+)( |$)|(^| )(/var/lib/trimtab|/etc/\w+-( |$))")
-    return {host: [line for line in lines if not skipped.search(line)] for host, lines in lab.snapshot().items()}
+    return {f"{host}: {line}" for host, lines in lab.snapshot().items() for line in lines if not skipped.search(line)}
 
 
 @pytest.fixture
@@ -68,4 +68,5 @@ def test_it_is_taken_over_under_a_job_then_left_alone_and_reverted(lab, ec2, tmp
     assert ec2.tags(ec2.n1) == OWN_TAGS
     assert reloads(lab, "n1") == before
     assert_running(lab, job)
-    assert state(lab) == first
+    last = state(lab)
+    assert last == first, "\n".join(sorted(last ^ first))
