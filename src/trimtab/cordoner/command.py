@@ -12,7 +12,7 @@ from pathlib import Path
 from trimtab import service
 from trimtab._shared._base.errors import TrimtabError
 from trimtab._shared._cordoner.settings import PARSERS, SETTINGS_VERSION, Settings, parse_settings
-from trimtab.cli import FAULT, GOOD, MisuseError
+from trimtab.cli import FAULT, GOOD, MisuseError, add_actions
 
 CONFIG = Path("/etc/trimtab/cordoner.json")
 _FLAGS = {
@@ -39,7 +39,12 @@ _FLAGS = {
 }
 POD_RESOURCES = "/var/lib/kubelet/pod-resources/kubelet.sock"
 _ACCESS = ("kubeconfig", "context")
-_STATUS = (*_ACCESS, "resources", "max_nodes", "warn_after", "metrics_address", "metrics_port")
+_FLAGS_OF = {
+    "run": tuple(_FLAGS),
+    "status": (*_ACCESS, "resources", "max_nodes", "warn_after", "metrics_address", "metrics_port"),
+    "release": (*_ACCESS, "namespace"),
+    "report": (*_ACCESS, "namespace", "resources"),
+}
 
 
 def _flag(name: str) -> str:
@@ -47,34 +52,24 @@ def _flag(name: str) -> str:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    actions = parser.add_subparsers(metavar="ACTION", required=True)
-    for name, action, flags, summary in (
-        ("run", _run, tuple(_FLAGS), "cordon fragmented nodes, and uncordon them once drained"),
-        ("status", _status, _STATUS, "show the held nodes and what they wait for"),
-        (
-            "release",
-            _release,
-            (*_ACCESS, "namespace"),
-            "lift all our cordons and remove our marks; stop the service first",
-        ),
-        ("report", _report, (*_ACCESS, "namespace", "resources"), "keep telling the guard of this node's NUMA zones"),
-    ):
-        child = actions.add_parser(name, help=summary, description=summary)
-        child.set_defaults(action=action)
+    actions = add_actions(
+        parser,
+        ("run", _run, "cordon fragmented nodes, and uncordon them once drained"),
+        ("status", _status, "show the held nodes and what they wait for"),
+        ("release", _release, "lift all our cordons and remove our marks; stop the service first"),
+        ("report", _report, "keep telling the guard of this node's NUMA zones"),
+    )
+    for name, child in actions.items():
         child.add_argument("--config", type=Path, metavar="FILE", help=f"settings (default: {CONFIG}, if it exists)")
-        for flag in flags:
+        for flag in _FLAGS_OF[name]:
             child.add_argument(_flag(flag), metavar=_FLAGS[flag][0], help=_FLAGS[flag][1])
-        if name == "status":
-            child.add_argument("--json", action="store_true", help="print JSON")
-        elif name == "report":
-            child.add_argument("--node", required=True, metavar="NAME", help="this node's name in Kubernetes")
-            child.add_argument(
-                "--socket", default=POD_RESOURCES, metavar="FILE", help=f"the kubelet's ({POD_RESOURCES})"
-            )
-        else:
-            child.add_argument("--dry-run", action="store_true", help="say what would be done, and write nothing")
-        if name == "run":
-            child.add_argument("--once", action="store_true", help="make one pass and exit")
+    for name in ("run", "release"):
+        actions[name].add_argument("--dry-run", action="store_true", help="say what would be done, and write nothing")
+    actions["run"].add_argument("--once", action="store_true", help="make one pass and exit")
+    actions["status"].add_argument("--json", action="store_true", help="print JSON")
+    report = actions["report"]
+    report.add_argument("--node", required=True, metavar="NAME", help="this node's name in Kubernetes")
+    report.add_argument("--socket", default=POD_RESOURCES, metavar="FILE", help=f"the kubelet's ({POD_RESOURCES})")
 
 
 def _settings(arguments: argparse.Namespace) -> Settings:
