@@ -2,14 +2,19 @@
 
 import json
 import random
+import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.harness.kube.processes import until
 from tests.harness.kube.topologies import topology
 from trimtab._shared._cordoner.settings import Settings
 from trimtab.cordoner.drains import evicted
 from trimtab.cordoner.fit import Container, Fit, Load, Zones, fit
+from trimtab.cordoner.guard import gate
+from trimtab.cordoner.guard.claims import Claims
 from trimtab.cordoner.guard.objects import GpuNode, GpuPod
 from trimtab.cordoner.guard.reports import Report, from_lease, from_topology
 from trimtab.cordoner.guard.steer import Steering
@@ -239,6 +244,64 @@ class TestSteering:
         assert not world.steering.has_a_home(pod("huge", 8))
         world.node("b", 8, free=(0, 0), labels={"trimtab.hpc/topology-policy": "none"})
         assert world.steering.has_a_home(pod("huge", 8))
+
+
+class OneReplica:
+    """A ledger that no other replica writes to."""
+
+    def __init__(self):
+        self.pods = {}
+
+    def read(self, _node):
+        return Claims("", dict(self.pods))
+
+    def add(self, _node, _claims, name):
+        self.pods[name] = NOW
+        return True
+
+
+class TestABindingThatWaits:
+    @pytest.fixture
+    def world(self, monkeypatch):
+        """A pod of 4 is being bound to a split node, and would wait there for longer than any test."""
+        monkeypatch.setattr(gate, "STAY", 60)
+        monkeypatch.setattr(gate, "MOST_STAYING", 1)
+        world = World()
+        world.node("a", 1, 1, free=(3, 3))
+        world.gate = gate.Gate(world.view, OneReplica(), world.steering, Settings())
+        world.add(pod("job", 4))
+        with ThreadPoolExecutor() as threads:
+            answer = threads.submit(world.gate.answer, gate.Binding("ml/job", "", "a"))
+            until(world.steering.waiting, "the binding to wait")
+            world.outcome = lambda: answer.result(10).outcome
+            yield world
+            world.gate.closing = True
+
+    def test_it_passes_when_a_zone_comes_free_and_needs_no_nomination(self, world):
+        assert world.refuse() == []
+        world.view.set_pod("ml/a0", None)
+        assert world.outcome() == gate.FITS
+        assert world.refuse() == []
+
+    def test_it_is_refused_when_another_node_has_room_and_only_then_nominated(self, world):
+        world.node("b", free=(4, 4))
+        assert world.refuse() == []
+        assert world.outcome() == gate.REFUSED
+        assert world.refuse() == ["b"]
+
+    @pytest.mark.parametrize("closed", [{"cordoned": True}, {"taints": ({"key": "k", "effect": "NoSchedule"},)}])
+    def test_it_is_refused_when_an_admin_closes_the_node(self, world, closed):
+        world.node("a", **closed)
+        assert world.outcome() == gate.REFUSED
+
+    def test_it_is_not_let_in_by_a_report_that_vanishes_nor_by_our_exit(self, world):
+        world.view.set_report(TOPOLOGY, "a", None)
+        threading.Timer(0.3, setattr, (world.gate, "closing", True)).start()
+        assert world.outcome() == gate.REFUSED
+
+    def test_one_too_many_is_refused_without_waiting(self, world):
+        world.add(pod("second", 4))
+        assert world.gate.answer(gate.Binding("ml/second", "", "a")).outcome == gate.REFUSED
 
 
 def required(*rules, part="matchExpressions"):

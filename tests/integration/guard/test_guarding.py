@@ -71,6 +71,19 @@ def test_a_burst_loses_nothing_although_a_replica_dies_in_it(cluster, release, g
     assert guard.child.wait(30) == 0
 
 
+def test_a_pod_with_nowhere_else_to_go_gets_the_next_zone_and_small_pods_still_land(cluster, guard):
+    holders = fragment(cluster, "a")
+    large = create_pod(cluster, 4, **only_on("a"))
+    until(lambda: guard.metric("refused_pods"), "the binding to wait")
+    delete_pod(cluster, holders[0])
+    assert fate(until_judged(cluster, large)) == ("a", None)
+    assert guard.metric("bindings_total", outcome="refused") == 0
+
+    fragment(cluster, "b")
+    create_pod(cluster, 4, **only_on("b"))
+    assert fate(run_pod(cluster, 3, **only_on("b"))) == ("b", None)
+
+
 def test_two_replicas_never_give_one_zone_away_twice_whoever_schedules(cluster, release, guard):
     fragment(cluster, "a")
     release.start_replica()

@@ -15,6 +15,11 @@ from trimtab.cordoner.guard.view import View
 
 # How long a binding waits for the watches and reports that would settle it. The API server waits 5 s for us.
 PATIENCE = 1.5
+# How long it waits for a zone to come free, if no other node has room. After each refusal the scheduler leaves the pod
+# alone for twice as long, up to 10 s, and meanwhile gives each GPU that comes free to a smaller pod.
+STAY = 3.0
+# Each keeps one of the API server's requests open.
+MOST_STAYING = 32
 _LOOK_AGAIN = 0.1
 _LOCKS = 64
 
@@ -41,13 +46,18 @@ class Gate:
         self._view, self._ledger, self._steering, self._dry_run = view, ledger, steering, settings.dry_run
         #: A node's bindings take turns here, and so spare each other conflicts in the ledger.
         self._locks = [threading.Lock() for _lock in range(_LOCKS)]
+        self._seats = threading.Semaphore(MOST_STAYING)
+        #: A binding that is still waiting when we exit would pass.
+        self.closing = False
 
     def answer(self, binding: Binding) -> Answer:
-        deadline = time.monotonic() + PATIENCE
-        pod = self._await_pod(binding, deadline) if self._view.has_report(binding.node) else None
+        began = time.monotonic()
+        pod = self._await_pod(binding, began + PATIENCE) if self._view.has_report(binding.node) else None
         if not pod or not pod.asks:
             return Answer(NO_GPUS if pod else UNJUDGED)
-        verdict = self._judge(binding, pod, deadline)
+        verdict = self._judge(binding, pod, began + PATIENCE)
+        if verdict in (Fit.NO, Fit.UNSURE) and not (binding.dry_run or self._dry_run):
+            verdict = self._stay(binding, pod, began + STAY) or verdict
         if verdict in (Fit.YES, Fit.UNKNOWN):
             return Answer(FITS if verdict is Fit.YES else UNJUDGED)
         if verdict is Fit.NEVER and not self._steering.has_a_home(pod):
@@ -81,6 +91,21 @@ class Gate:
                 self._view.wait(_LOOK_AGAIN)
             if verdict is not Fit.UNSURE or time.monotonic() >= deadline:
                 return verdict
+
+    def _stay(self, binding: Binding, pod: GpuPod, deadline: float) -> Fit | None:
+        """A verdict that lets the pod in, if one comes. Meanwhile the scheduler counts the node's GPUs as the pod's."""
+        if not self._seats.acquire(blocking=False):
+            return None
+        try:
+            with self._steering.staying(pod, binding.node) as worth_it:
+                while worth_it() and not self.closing and time.monotonic() < deadline:
+                    room = self._view.fit(binding.node, pod.asks) is Fit.YES
+                    if room and (verdict := self._judge(binding, pod, deadline=0)) in (Fit.YES, Fit.UNKNOWN):
+                        return verdict
+                    time.sleep(_LOOK_AGAIN)
+        finally:
+            self._seats.release()
+        return None
 
     def _fit(self, binding: Binding, pod: GpuPod, claims: Claims) -> Fit:
         others = (self._view.pod(name) for name in claims.pods if name != binding.pod)

@@ -82,6 +82,7 @@ class Guard(Room):
             time.sleep(_CERTIFY_EVERY if self._webhook and self._certificates.settled() else _CERTIFY_SOON)
 
     def linger(self) -> None:
+        self._gate.closing = True
         if self._webhook:
             time.sleep(_LINGER)
 

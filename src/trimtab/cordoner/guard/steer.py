@@ -9,6 +9,7 @@ from __future__ import annotations
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from trimtab._shared._cordoner.settings import Settings
@@ -30,11 +31,16 @@ class _Waiting:
     refused_at: float = 0
     refused_by: str = ""
     #: Whether the last refusal has had its nomination.
-    steered: bool = False
+    steered: bool = True
+    #: The node on which its binding waits for a zone, and another that has been found to have room.
+    staying_on: str = ""
+    leaving_for: str = ""
     tried: Counter[str] = field(default_factory=Counter)
 
     def needs_steering(self, pod: GpuPod, now: float) -> bool:
         """A nomination for another node is the scheduler's own, which is making room there."""
+        if self.staying_on:
+            return not self.leaving_for
         return not self.steered and pod.nominated in ("", self.refused_by) and now >= self.refused_at + _CLEARING
 
 
@@ -64,15 +70,26 @@ class Steering:
         return len(self._waiting)
 
     def refused(self, pod: GpuPod, node: str) -> None:
-        name, now = str(pod.reference), self._clock()
-        with self._lock:
-            waiting = self._waiting.get(name)
-            if not waiting or waiting.uid != pod.reference.uid:
-                waiting = self._waiting[name] = _Waiting(pod.reference.uid, now)
-            waiting.refused_at, waiting.refused_by, waiting.steered = now, node, False
+        now, waiting = self._clock(), self._entry(pod)
+        waiting.refused_at, waiting.refused_by, waiting.steered = now, node, False
         if 0 < self._settings.max_wait <= now - waiting.since and self._view.fit(node, pod.asks) is not Fit.NEVER:
             needs = {resource: peak(ask) for resource, ask in pod.asks.items()}
             self._give_up(Rejection(pod.reference, node, TOPOLOGY_ERROR, now, needs, asks=pod.asks, kept_off=True))
+
+    @contextmanager
+    def staying(self, pod: GpuPod, name: str) -> Iterator[Callable[[], bool]]:
+        """Gives a test of whether the pod had better still wait for this node. An admin may close it meanwhile."""
+        waiting = self._entry(pod)
+
+        def worth_it() -> bool:
+            node = self._view.node(name)
+            return bool(node and not node.cordoned and would_have(pod, node) and not waiting.leaving_for)
+
+        waiting.staying_on, waiting.leaving_for, waiting.steered = name, "", True
+        try:
+            yield worth_it
+        finally:
+            waiting.staying_on = ""
 
     def has_a_home(self, pod: GpuPod) -> bool:
         """Whether some node could take the pod once it was empty."""
@@ -88,20 +105,31 @@ class Steering:
         pods = list(self._unbound())
         nodes = {node.name: node for node in self._view.nodes()} if pods else {}
         coming = defaultdict(list)
-        for pod, _waiting in pods:
-            coming[pod.nominated].append(pod)
+        for pod, waiting in pods:
+            coming[waiting.leaving_for or pod.nominated].append(pod)
         homeless = set()
         for pod, waiting in pods:
-            shape = (*pod.asks.items(), pod.wishes)
+            shape, staying_on = (*pod.asks.items(), pod.wishes), waiting.staying_on
             if shape in homeless or not waiting.needs_steering(pod, self._clock()):
                 continue
             choice = self._choose(pod, waiting, nodes, coming)
             if not choice:
                 homeless.add(shape)
+                waiting.leaving_for = ""
+            elif staying_on:
+                waiting.leaving_for = "" if choice == staying_on else choice
             elif nominate(pod, choice):
-                waiting.steered = True
+                waiting.steered, waiting.leaving_for = True, ""
                 waiting.tried[choice] += 1
+            if choice and pod not in coming[choice]:
                 coming[choice].append(pod)
+
+    def _entry(self, pod: GpuPod) -> _Waiting:
+        name = str(pod.reference)
+        with self._lock:
+            if name not in self._waiting or self._waiting[name].uid != pod.reference.uid:
+                self._waiting[name] = _Waiting(pod.reference.uid, self._clock())
+            return self._waiting[name]
 
     def _unbound(self) -> Iterator[tuple[GpuPod, _Waiting]]:
         with self._lock:
@@ -119,10 +147,11 @@ class Steering:
 
         Among equals the best is the one most like the scheduler's own choice, and then the fullest.
         """
-        liked = nodes[waiting.refused_by].labels.items() if waiting.refused_by in nodes else set()
+        first = nodes.get(waiting.staying_on or waiting.refused_by)
+        liked = first.labels.items() if first else set()
         ranks = []
         for node in nodes.values():
-            others = coming.get(node.name, ())
+            others = [other for other in coming.get(node.name, ()) if other is not pod]
             spare = min(self._view.spare(node, resource, others) - peak(ask) for resource, ask in pod.asks.items())
             if spare < 0 or not _open_to(pod, node, waiting):
                 continue
