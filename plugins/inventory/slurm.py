@@ -91,12 +91,7 @@ class Cluster:
 
 
 def from_file(config: Config) -> Cluster:
-    controllers = [setting.value for setting in config.all("SlurmctldHost")] or [
-        f"{name.value}({address.value})" if (address := config.get(address_key)) else name.value
-        for name_key, address_key in (("ControlMachine", "ControlAddr"), ("BackupController", "BackupAddr"))
-        if (name := config.get(name_key))
-    ]
-    if not controllers:
+    if not config.controllers:
         raise TrimtabError(f"{config.path} names no controller (SlurmctldHost); is it the cluster's main file?")
     partitions: dict[str, list[str]] = {}
     for partition_name, partition in config.partitions.items():
@@ -115,7 +110,7 @@ def from_file(config: Config) -> Cluster:
             powered_down=bool(states & {"CLOUD", "FUTURE"}),
         )
         nodes.append(node)
-    return Cluster(controllers, nodes)
+    return Cluster(config.controllers, nodes)
 
 
 def from_controller(slurm: Slurm) -> Cluster:

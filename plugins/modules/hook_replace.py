@@ -60,7 +60,7 @@ edited:
 from ansible.module_utils.basic import AnsibleModule
 
 from ansible_collections.trimtab.hpc.plugins.module_utils._base.module_exit import failing_cleanly
-from ansible_collections.trimtab.hpc.plugins.module_utils._hooks.swap import SAVED, swap
+from ansible_collections.trimtab.hpc.plugins.module_utils._hooks.swap import SAVED, kept_warning, swap
 
 
 def main() -> None:
@@ -69,7 +69,7 @@ def main() -> None:
     with failing_cleanly(module):
         result = swap(module.params["scripts"] or {}, SAVED, module.check_mode)
     for name in result["edited"]:
-        module.warn(f"{name} was edited after Trimtab replaced it, so it is kept; its original is still in {SAVED}")
+        module.warn(kept_warning(name))
     module.exit_json(**result, diff={"prepared": "\n".join(result["done"])})
 
 

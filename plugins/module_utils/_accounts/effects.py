@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import pwd
 import re
 import time
 from collections.abc import Collection, Iterator, Mapping
 
 from .._base.errors import TrimtabError
+from .._base.machine import uids
 from .._base.text import some
 from .._slurm import controller, listing
 from .._slurm.install import Slurm
@@ -61,13 +61,7 @@ def idle_settings(wanted: Tree, live: Mapping[str, str]) -> Iterator[str]:
 
 
 def strangers(names: Collection[str]) -> Iterator[str]:
-    def exists(name: str) -> bool:
-        try:
-            return bool(pwd.getpwnam(name))
-        except KeyError:
-            return False
-
-    if unknown := sorted(name for name in names if not exists(name)):
+    if unknown := sorted({*names} - uids(names).keys()):
         yield f"the controller's host has no user {some(unknown)}"
 
 

@@ -23,7 +23,6 @@ from .._slurm.hostlist import expand
 from .._slurm.install import Slurm
 from .._slurmconf.config import Config
 from .._slurmconf.keys import redact
-from .._transaction.guards import state_location
 from . import files
 
 BATCH = 500
@@ -56,7 +55,7 @@ class Sighted:
 
 def revive(slurm: Slurm, config: Config, archive: Path, sighted: Sighted, first: int) -> Revived:
     """Put the archive's state in place, with `first` as the next job id."""
-    user, home = str(config.settings.get("SlurmUser", "root")), state_location(config)
+    user, home = config.slurm_user, config.state_location
     state_folder.prepare(home, user)
     with tempfile.TemporaryDirectory(prefix="trimtab-restore-", dir="/var/tmp") as scratch:
         Path(scratch).chmod(0o755)

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from .._base.errors import TrimtabError
+from .._base.machine import short_name
 from .._slurm import controller, daemon, listing, state_folder
 from .._slurm.hostlist import compress
 from .._slurm.install import MARKER, Slurm
 from .._slurmconf.config import Config
-from .._transaction.guards import state_location
 from .._transaction.store import Store
 from . import files
 
@@ -26,7 +26,7 @@ def save_host(slurm: Slurm | None, target: Path, is_head: bool) -> dict[str, Any
     conf = slurm.conf if slurm else None
     accounting = files.accounting_conf(conf)
     about: dict[str, Any] = {
-        "name": daemon.short_name(),
+        "name": short_name(),
         "units": [unit for unit in UNITS if daemon.is_active(unit)],
         "accounting": accounting and str(accounting),
     }
@@ -42,7 +42,7 @@ def save_host(slurm: Slurm | None, target: Path, is_head: bool) -> dict[str, Any
 
 
 def _save_controller(slurm: Slurm, config: Config, accounting: Path | None, target: Path) -> dict[str, Any]:
-    state = state_location(config)
+    state = config.state_location
     if not controller.answers(slurm):
         raise TrimtabError("slurmctld does not answer, and a backup has to record which jobs run; start it first")
     earlier = _placed(slurm)
@@ -50,8 +50,7 @@ def _save_controller(slurm: Slurm, config: Config, accounting: Path | None, targ
     if not state_folder.holds_state(state):
         raise TrimtabError(f"{state} holds no state of slurmctld's")
     files.pack(target, files.worth_saving(config, accounting), state)
-    live, user = controller.live_config(slurm), str(config.settings.get("SlurmUser", "root"))
-    hosts = config.all("SlurmctldHost") or [*config.all("ControlMachine"), *config.all("BackupController")]
+    live, user = controller.live_config(slurm), config.slurm_user
     return {
         "name": live["clustername"],
         "taken": int(time.time()),
@@ -60,7 +59,7 @@ def _save_controller(slurm: Slurm, config: Config, accounting: Path | None, targ
         "conf": str(config.path),
         "state": str(state),
         "user": [user, pwd.getpwnam(user).pw_uid],
-        "controllers": [re.findall(r"[^()]+", host.value) for host in hosts],
+        "controllers": [re.findall(r"[^()]+", entry) for entry in config.controllers],
         "port": int(live["slurmctldport"].partition("-")[0]),
         "accounted": "slurmdbd" in live.get("accountingstoragetype", ""),
         "nodes": compress(node["NodeName"] for node in controller.live_nodes(slurm)),

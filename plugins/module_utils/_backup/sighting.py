@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,12 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from .._base.commands import run
-from .._base.errors import TrimtabError
 from .._probe.reach import knock
 from .._slurm import daemon, state_folder
 from .._slurm.install import Slurm
-from .._slurm.node_name import given_name
-from .._slurmconf.config import Config
 from .database import Database
 from .files import accounting_conf
 
@@ -55,10 +51,5 @@ def running_steps(proc: Path = Path("/proc")) -> list[str]:
 
 def _logged_ids(slurm: Slurm | None) -> list[int]:
     text = run(["journalctl", "--quiet", "--output=cat", "--unit=slurmd", "--lines=20000"], check=False).stdout
-    with suppress(OSError, TrimtabError):
-        settings = Config.load(slurm.conf, slurm.version).settings if slurm and slurm.conf else {}
-        log = re.sub("%[hn]", given_name() or daemon.short_name(), str(settings.get("SlurmdLogFile", "")))
-        with Path(log).open("rb") as stream:
-            stream.seek(max(stream.seek(0, os.SEEK_END) - LOG_BYTES, 0))
-            text += stream.read().decode(errors="replace")
+    text += daemon.log_tail("slurmd", slurm, LOG_BYTES) if slurm else ""
     return [int(job) for job in re.findall(r"\b(?:batch job |Launching batch JobId=|StepId=)(\d{1,8})\b", text)]

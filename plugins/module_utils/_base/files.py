@@ -21,6 +21,12 @@ def read_if_present(path: Path) -> bytes | None:
         return None
 
 
+def remove_if_empty(*folders: Path) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()
+
+
 def write_atomic(path: Path, data: bytes, mode: int = 0o644) -> None:
     """Replace a file's content in one step, durably.
 

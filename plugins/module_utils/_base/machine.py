@@ -1,9 +1,11 @@
-"""What a host is, Slurm aside: its addresses, system, packages and users."""
+"""What a host is, Slurm aside: its name, addresses, system, packages and users."""
 
 from __future__ import annotations
 
 import fcntl
+import grp
 import ipaddress
+import os
 import pwd
 import re
 import shlex
@@ -16,6 +18,10 @@ from pathlib import Path
 from .commands import run, search_path
 
 SIOCGIFADDR = 0x8915
+
+
+def short_name() -> str:
+    return socket.gethostname().partition(".")[0]
 
 
 def addresses() -> list[str]:
@@ -55,4 +61,14 @@ def uids(users: Iterable[str]) -> dict[str, int]:
     for user in users:
         with suppress(KeyError):
             found[user] = pwd.getpwnam(user).pw_uid
+    return found
+
+
+def groups_of(user: str) -> list[str]:
+    """Those that have a name. An unknown user has none."""
+    found = []
+    with suppress(KeyError):
+        for gid in os.getgrouplist(user, pwd.getpwnam(user).pw_gid):
+            with suppress(KeyError):
+                found.append(grp.getgrgid(gid).gr_name)
     return found

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .commands import run
+from .errors import TrimtabError
 
 _CONTAINER_SCOPE = re.compile(r"/(docker|libpod|cri-containerd|crio|nerdctl)-[^/\n]+\.scope")
 
@@ -18,6 +19,12 @@ def systemd_is_running() -> bool:
 def systemctl(*args: str) -> str:
     # Above systemd's default 90 s to stop a unit plus 90 s to start it.
     return run(["systemctl", *args], timeout=200).stdout
+
+
+def restart_unit(unit: str) -> None:
+    with suppress(TrimtabError):  # A crash loop may have hit the start limit; a unit that is not loaded has no state.
+        systemctl("reset-failed", unit)
+    systemctl("restart", unit)
 
 
 def show(unit: str, *properties: str) -> dict[str, str]:

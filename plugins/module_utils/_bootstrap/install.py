@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import io
 import json
-import socket
 import sys
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from .._base.errors import TrimtabError
+from .._base.machine import short_name
 from .._base.state import decoding, load_state
 from .._base.systemd import systemctl
 from .._service import liveness, protection
@@ -35,7 +35,7 @@ def install(manifest: Path, node_name: str | None) -> Iterator[str]:
     with decoding(manifest):
         listed = (File(Path(file["path"]), file["content"].encode(), int(file["mode"], 8)) for file in node["files"])
         files, tuning = {file.path: file for file in listed}, {**TUNE_DEFAULTS, **node["tuning"]}
-        services = _agent(files, node_name or _own_name()) if liveness.CONFIG in files else []
+        services = _agent(files, node_name or given_name() or short_name()) if liveness.CONFIG in files else []
     theirs = {file.path for service in services for file in service.all_files()}
     others = [file for path, file in files.items() if path not in theirs]
     visit = Visit(booting=True)
@@ -48,10 +48,6 @@ def install(manifest: Path, node_name: str | None) -> Iterator[str]:
     for knob in tune(tuning, check_mode=False)["knobs"]:
         if knob["status"] == "changed":
             yield f"{knob['name']}={knob['after']} (was {knob['before']})"
-
-
-def _own_name() -> str:
-    return given_name() or socket.gethostname().partition(".")[0]
 
 
 def _agent(files: Mapping[Path, File], node_name: str) -> list[Service]:

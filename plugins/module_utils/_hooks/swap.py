@@ -35,6 +35,10 @@ class Plan:
     edited: list[str]
 
 
+def kept_warning(name: str) -> str:
+    return f"{name} was edited after Trimtab replaced it, so it is kept; its original is still in {SAVED}"
+
+
 def swap(wanted: Mapping[str, str | None], saved_file: Path, check_mode: bool) -> dict[str, Any]:
     plan = plan_swaps(wanted, saved_file)
     if not check_mode and (plan.swaps or plan.kept != plan.saved):

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import grp
-import os
-import pwd
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from .._base.errors import TrimtabError
+from .._base.machine import groups_of
 
 FOLDER = Path("/etc/pam.d")
 OURS = "trimtab-slurm-adopt"
@@ -87,8 +84,4 @@ def administrators(given: Iterable[str], login: str, etc: Path = Path("/etc")) -
     """Ansible's user is listed only if no group covers it, so that admins who take turns write the same file."""
     files = (path for path in (etc / "sudoers", *etc.glob("sudoers.d/*")) if path.is_file())
     names = {name.strip() for name in given} - {""} | _sudoers("\n".join(f.read_text(errors="replace") for f in files))
-    with suppress(KeyError):
-        groups = os.getgrouplist(login, pwd.getpwnam(login).pw_gid)
-        if any(f"%{grp.getgrgid(gid).gr_name}" in names for gid in groups):
-            return names
-    return {*names, login}
+    return names if any(f"%{group}" in names for group in groups_of(login)) else {*names, login}

@@ -14,7 +14,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from .._base.errors import TrimtabError
-from .._base.files import write_atomic
+from .._base.files import remove_if_empty, write_atomic
 
 COMMAND = Path("/usr/local/bin/trimtab")
 PREVIOUS_COMMAND = Path("/usr/local/lib/trimtab.previous")
@@ -81,8 +81,7 @@ class File(NamedTuple):
         if self.content is None:
             # Only folders that are ours or for drop-ins, and only once they are empty.
             if self.path.parent.name == "trimtab" or self.path.parent.suffix == ".d":
-                with suppress(OSError):
-                    self.path.parent.rmdir()
+                remove_if_empty(self.path.parent)
             return
         self.path.parent.mkdir(parents=True, exist_ok=True)
         if self.kind == "link":

@@ -8,6 +8,7 @@ from pathlib import Path
 from .._base.commands import run
 from .._base.errors import TrimtabError
 from .._base.files import read_if_present
+from .._hooks.paths import HOOK_DIR
 from .._tagger.files import render_files
 from .model import COMMAND, SETTINGS, File, Libraries, Options, Service
 
@@ -17,7 +18,7 @@ POLICY = SETTINGS / "tagger-iam-policy.json"
 ENVIRONMENT = SETTINGS / "tagger-environment.json"
 STATE = Path("/var/lib", NAME)
 SPOOL = Path("/var/spool/trimtab")
-HOOKS = Path("/usr/local/libexec/trimtab")
+HOOKS = Path(HOOK_DIR)
 HOOK_NAMES = ("prolog-slurmctld", "epilog-slurmctld")
 CFNCONFIG = Path("/etc/parallelcluster/cfnconfig")
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import grp
-import os
 import pwd
 import tempfile
 from collections.abc import Collection, Iterable, Mapping
@@ -11,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from .._base.errors import TrimtabError
+from .._base.machine import groups_of
 from .._slurmconf.config import Config
 from .._slurmconf.flags import split_flags
 from .._slurmconf.keys import is_true
@@ -65,16 +64,7 @@ def may_submit(config: Config, user: User, *, enforced: bool | None = None) -> b
 
 
 def users(names: Iterable[str], accounts: Mapping[str, Collection[str]]) -> list[User]:
-    return [User(name, _groups(name), accounts.get(name, ())) for name in sorted({*names} - {"root", *STAND_INS})]
-
-
-def _groups(name: str) -> list[str]:
-    found = []
-    with suppress(KeyError):
-        for gid in os.getgrouplist(name, pwd.getpwnam(name).pw_gid):
-            with suppress(KeyError):
-                found.append(grp.getgrgid(gid).gr_name)
-    return found
+    return [User(name, groups_of(name), accounts.get(name, ())) for name in sorted({*names} - {"root", *STAND_INS})]
 
 
 def persons() -> list[str]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from .._slurmconf.config import Config, Partition
-from .controller import has_loaded_files
-from .hostlist import expand
+from .._slurmconf.config import Config
+from .._slurmconf.records import Partition
+from .controller import has_loaded_files, names_in
 from .listing import parse_minutes
 
 Live = Mapping[str, str]
@@ -37,7 +37,7 @@ def set_by_hand(
 
 
 def _spared(text: str) -> set[str]:
-    return set() if text in ("", "(null)") or ":" in text else set(expand(text))
+    return set() if ":" in text else set(names_in(text))
 
 
 def _differences(written: Partition, live: Live, config: Config) -> Iterator[str]:
@@ -51,7 +51,7 @@ def _differences(written: Partition, live: Live, config: Config) -> Iterator[str
             yield key
     # Slurm itself adds dynamic nodes and may hide future ones, so only ordinary nodes are compared.
     ordinary = {name for name, node in config.nodes.items() if node.get("State", "").upper() != "FUTURE"}
-    listed = set() if live.get("Nodes", "") in ("", "(null)") else set(expand(live["Nodes"]))
+    listed = set(names_in(live.get("Nodes", "")))
     if "Nodes" in live and "{" not in settings.get("nodes", "") and (listed ^ set(written.nodes)) & ordinary:
         yield "Nodes"
 

@@ -59,10 +59,9 @@ def in_force(slurm: Slurm, config: Config, hook_dir: str) -> dict[str, Any]:
 
 def _controller_address(config: Config, own: list[str]) -> str | None:
     """Of this host's addresses, the one at which the nodes reach slurmctld, if the file tells."""
-    setting = config.get("SlurmctldHost") or config.get("ControlAddr") or config.get("ControlMachine")
-    with suppress(OSError, UnicodeError):
-        if setting and (address := socket.gethostbyname(setting.value.rpartition("(")[2].rstrip(")"))) in own:
-            return address
+    with suppress(IndexError, OSError, UnicodeError):
+        address = socket.gethostbyname(config.controllers[0].rpartition("(")[2].rstrip(")"))
+        return address if address in own else None
     return None
 
 

@@ -1,4 +1,4 @@
-"""A Slurm daemon on this host: does it serve, restart it, and what it logged."""
+"""A Slurm daemon on this host: does it serve, and what it logged."""
 
 from __future__ import annotations
 
@@ -6,16 +6,17 @@ import os
 import re
 import socket
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from .._base.errors import TrimtabError
-from .._base.systemd import journal, show, systemctl
+from .._base.machine import short_name
+from .._base.systemd import journal, restart_unit, show
 from .._slurmconf.config import Config
 from .._slurmconf.keys import redact
 from .._slurmconf.slurmdbd import accounting_port, accounting_settings
 from . import controller, munge_key
 from .install import Slurm
+from .node_name import given_name
 
 # Units of Type=simple count as started before the daemon has read its configuration.
 SETTLE_SECONDS = 2
@@ -23,6 +24,7 @@ SERVE_SECONDS = 90
 ASK_SECONDS = 5
 LOG_LINES = 25
 LOG_BYTES = 65536
+restart = restart_unit  # The first release had it here.
 
 
 def is_active(unit: str) -> bool:
@@ -31,12 +33,6 @@ def is_active(unit: str) -> bool:
 
 def has_died(unit: str) -> bool:
     return show(unit, "Result").get("Result", "success") != "success" and not is_active(unit)
-
-
-def restart(unit: str) -> None:
-    with suppress(TrimtabError):  # A crash loop may have hit the start limit; a unit that never ran has no state.
-        systemctl("reset-failed", unit)
-    systemctl("restart", unit)
 
 
 def answer(unit: str, slurm: Slurm) -> str | None:
@@ -75,8 +71,24 @@ def require_alive(unit: str) -> None:
         raise TrimtabError(f"{unit} stopped")
 
 
-def short_name() -> str:
-    return socket.gethostname().partition(".")[0]
+def log_tail(unit: str, slurm: Slurm, size: int) -> str:
+    """The last bytes of the daemon's own log file. Empty if it has none that can be read."""
+    try:
+        with _log_file(unit, slurm).open("rb") as stream:
+            stream.seek(max(stream.seek(0, os.SEEK_END) - size, 0))
+            return stream.read().decode(errors="replace")
+    except (OSError, TrimtabError):
+        return ""
+
+
+def _log_file(unit: str, slurm: Slurm) -> Path:
+    if unit == "slurmdbd":
+        return Path(accounting_settings().get("logfile", ""))
+    settings = Config.load(slurm.conf, slurm.version).settings if slurm.conf else {}
+    pattern, node = str(settings.get(f"{unit.capitalize()}LogFile", "")), given_name() or short_name()
+    # %h may be the NodeHostname, which is the node's name unless its line gives another.
+    own, by_line = (Path(pattern.replace("%n", node).replace("%h", host)) for host in (short_name(), node))
+    return own if own.exists() else by_line
 
 
 class LogWatch:
@@ -91,18 +103,7 @@ class LogWatch:
         return TrimtabError(redact(f"{error}\n{self.unit} logged:\n{log or '(nothing)'}"))
 
     def _faults_on_file(self) -> list[str]:
-        try:
-            with Path(self._file()).open("rb") as stream:
-                stream.seek(max(stream.seek(0, os.SEEK_END) - LOG_BYTES, 0))
-                lines = stream.read().decode(errors="replace").splitlines()
-        except (OSError, TrimtabError):
-            return []
+        lines = log_tail(self.unit, self.slurm, LOG_BYTES).splitlines()
         start = time.strftime("[%Y-%m-%dT%H:%M:%S", time.localtime(self.since))
         recent = (line for line in lines if line >= start or not re.match(r"\[\d{4}-", line))
         return [line for line in recent if re.search(r"\b(fatal|error):", line)][-LOG_LINES:]
-
-    def _file(self) -> str:
-        if self.unit == "slurmdbd":
-            return accounting_settings().get("logfile", "")
-        settings = Config.load(self.slurm.conf, self.slurm.version).settings if self.slurm.conf else {}
-        return re.sub("%[hn]", short_name(), str(settings.get(f"{self.unit.capitalize()}LogFile", "")))

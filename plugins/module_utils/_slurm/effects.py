@@ -8,9 +8,8 @@ from collections.abc import Iterable, Mapping
 from .._slurmconf.config import Config
 from .._slurmconf.flags import split_flags
 from .._slurmconf.keys import is_true
+from .releases import Version
 from .scontrol_output import node_states
-
-Version = tuple[int, int]
 
 # From this release on, a reconfigure starts new processes, so little else needs a restart.
 RECONFIGURE_REEXECUTES = (23, 11)

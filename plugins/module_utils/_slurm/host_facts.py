@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import socket
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -34,6 +33,7 @@ PACKAGES = ("dbus", "munge", "slurm-client", "slurmctld", "slurmd", "slurmdbd", 
 KNOWN_NODES = STATE_DIR / "nodes.json"
 KNOWN_NODES_FORMAT = 1
 # Signs of our optional parts, so that a run spends no task on removing what is not there.
+# Most are spelt out, as importing their owners would send that code to every host in every run. A test compares them.
 PARTS = {
     "hook": Path(HOOK_DIR),
     "tagger": Path("/usr/local/lib/trimtab-tagger"),
@@ -53,7 +53,7 @@ def survey(conf: Path | None, *, is_controller: bool, live: bool, users: Sequenc
     # An accounting host needs no slurm.conf, and may serve other clusters with its munge key.
     in_use = bool(path) or ACCOUNTING_CONF.exists() or any(map(_runs, ("slurmctld", "slurmd", "slurmdbd")))
     facts: dict[str, Any] = {
-        "hostname": socket.gethostname().partition(".")[0],
+        "hostname": machine.short_name(),
         "slurmd_name": given_name(),
         "addresses": machine.addresses(),
         "python": sys.executable,

@@ -22,17 +22,19 @@ CONF_DIRS = (Path("/etc/slurm"), Path("/etc/slurm-llnl"), Path("/usr/local/etc")
 CONFIGLESS_CACHE = Path("/run/slurm/conf/slurm.conf")
 # On every host whose Slurm we installed. A Slurm without it is adopted.
 MARKER = Path("/etc/trimtab/provisioned")
+# Has a command print times as seconds since 1970.
+EPOCH_TIMES = {"SLURM_TIME_FORMAT": "%s"}
 
 
 @dataclass(frozen=True)
 class Slurm:
     bin_dir: Path
     conf: Path | None
-    epoch_times: bool = False  # Have its commands print times as seconds since 1970.
+    epoch_times: bool = False  # For all its commands.
 
     @property
     def environment(self) -> dict[str, str]:
-        times = {"SLURM_TIME_FORMAT": "%s"} if self.epoch_times else {}
+        times = EPOCH_TIMES if self.epoch_times else {}
         return {"SLURM_CONF": str(self.conf), **times} if self.conf else times
 
     def program(self, name: str) -> str:

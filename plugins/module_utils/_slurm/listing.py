@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, TextIO, cast
 
 from .._base.errors import TrimtabError
-from .install import Slurm
+from .install import EPOCH_TIMES, Slurm
 
 _MEBIBYTES = {"K": 2**-10, "M": 1, "G": 2**10, "T": 2**20, "P": 2**30}
 
@@ -26,17 +26,14 @@ def new_separator() -> str:
 def squeue(slurm: Slurm, fields: Sequence[str], *options: str, timeout: float = 60) -> list[dict[str, str]]:
     """`fields` are those of --Format, and the first holds no free text."""
     separator = new_separator()
-    env = {"SQUEUE_FORMAT2": ",".join(f"{field}:{separator}" for field in fields), "SLURM_TIME_FORMAT": "%s"}
-    return _records(
-        slurm.run("squeue", "--noheader", "--all", *options, env=env, timeout=timeout).stdout, fields, separator
-    )
+    env = {"SQUEUE_FORMAT2": ",".join(f"{field}:{separator}" for field in fields), **EPOCH_TIMES}
+    printed = slurm.run("squeue", "--noheader", "--all", *options, env=env, timeout=timeout)
+    return _records(printed.stdout, fields, separator)
 
 
 def sacct(slurm: Slurm, fields: Sequence[str], *options: str, timeout: float = 60) -> list[dict[str, str]]:
     separator = new_separator()
-    printed = slurm.run(
-        "sacct", *_layout(fields, separator), *options, env={"SLURM_TIME_FORMAT": "%s"}, timeout=timeout
-    )
+    printed = slurm.run("sacct", *_layout(fields, separator), *options, env=EPOCH_TIMES, timeout=timeout)
     return _records(printed.stdout, fields, separator)
 
 
@@ -45,13 +42,10 @@ def sacct_rows(slurm: Slurm, fields: Sequence[str], *options: str, env: Mapping[
     separator = new_separator()
     argv = [slurm.program("sacct"), *_layout(fields, separator), *options]
     with tempfile.TemporaryFile("w+") as errors:
-        streams: dict[str, Any] = {
-            "stdout": subprocess.PIPE,
-            "stderr": errors,
-            "encoding": "utf-8",
-            "errors": "replace",
-        }
-        with subprocess.Popen(argv, env={**os.environ, **slurm.environment, **env}, **streams) as child:
+        streams: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": errors, "errors": "replace"}
+        with subprocess.Popen(
+            argv, env={**os.environ, **slurm.environment, **env}, encoding="utf-8", **streams
+        ) as child:
             yield from _rows(iter(partial(cast("TextIO", child.stdout).read, 1 << 20), ""), len(fields), separator)
         errors.seek(0)
         if child.returncode:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import shutil
 import time
 from collections.abc import Collection
-from contextlib import suppress
-from pathlib import Path
 
 from .._base.errors import TrimtabError
+from .._base.files import remove_if_empty
 from .._base.systemd import show, systemctl
 from .._hardware.mounts import filesystem_of
 from .._slurmconf.config import Config
-from .._transaction.standing import DAEMONS, controllers_of
+from .._transaction.standing import DAEMONS
 from .._transaction.store import Store
 from . import controller, daemon, munge_key
 from .hostlist import compress
@@ -45,7 +44,7 @@ def require_gone(slurm: Slurm, names: Collection[str]) -> None:
     config = Config.load(slurm.conf, slurm.version) if slurm.conf else None
     members = [
         *(node["NodeName"] for node in controller.live_nodes(slurm)),
-        *(controllers_of(config) if config else ()),
+        *(config.controller_names if config else ()),
     ]
     if left := sorted(set(names).intersection(members)):
         raise TrimtabError(f"{compress(left)} is still in Slurm's configuration, so its daemons and its key stay")
@@ -59,8 +58,8 @@ def leave(controllers: Collection[str], check_mode: bool) -> list[str]:
     files, records = [], []
     if slurm and slurm.conf:
         config, store = Config.load(slurm.conf, slurm.version), Store(slurm.conf)
-        if not set(controllers).intersection(controllers_of(config)):
-            raise TrimtabError(f"this host belongs to the cluster of {controllers_of(config)[0]}, not to this one")
+        if not set(controllers).intersection(config.controller_names):
+            raise TrimtabError(f"this host belongs to the cluster of {config.controller_names[0]}, not to this one")
         placed = (path for path, placement in store.load()[0].placements.items() if placement.original is None)
         files = [*placed, *map(config.path.with_name, ("gres.conf", "cgroup.conf")), *reversed(config.files)]
         records = [store.folder]  # Its backups hold earlier keys.
@@ -73,17 +72,11 @@ def leave(controllers: Collection[str], check_mode: bool) -> list[str]:
             systemctl("disable", "--no-reload", "--now", unit)
         for folder in records:
             shutil.rmtree(folder, ignore_errors=True)
-        _remove(files)
+        for path in files:
+            path.unlink()
+        remove_if_empty(MARKER.parent, *(drop_in(unit).parent for unit in DAEMONS))
     return [*(f"{unit}: stopped for good" for unit in units), *(f"{path}: removed" for path in files)]
 
 
 def _is_enabled(unit: str) -> bool:
     return show(unit, "UnitFileState").get("UnitFileState") == "enabled"
-
-
-def _remove(files: Collection[Path]) -> None:
-    for path in files:
-        path.unlink()
-    for folder in (MARKER.parent, *(drop_in(unit).parent for unit in DAEMONS)):
-        with suppress(OSError):
-            folder.rmdir()

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from .._base.commands import run
 
-DEFAULT = "/var/spool"
 SET_ASIDE = "moved-by-trimtab"
 COPY_SECONDS = 600
 # By name, as the folder may hold much else: it can be /var/spool, or contain slurmd's.

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from .._base.errors import TrimtabError
 from .._base.files import read_if_present, write_atomic
-from .._base.systemd import needs_reload, reload_systemd, show, systemctl
+from .._base.machine import short_name
+from .._base.systemd import needs_reload, reload_systemd, restart_unit, show, systemctl
 from . import daemon
 from .install import Slurm, require_slurm
 from .scontrol_output import node_states, parse_nodes
@@ -58,7 +59,7 @@ def keep_running(units: Sequence[str], *, allow_reload: bool, check_mode: bool) 
 def start(unit: str, slurm: Slurm) -> None:
     log = daemon.LogWatch(unit, slurm)
     try:
-        daemon.restart(unit)
+        restart_unit(unit)
         daemon.await_serving(unit, slurm)
         if unit == "slurmd":
             _await_registration(slurm)
@@ -69,7 +70,7 @@ def start(unit: str, slurm: Slurm) -> None:
 def _await_registration(slurm: Slurm) -> None:
     deadline = time.monotonic() + daemon.SERVE_SECONDS
     while True:
-        printed = slurm.run("scontrol", "show", "node", daemon.short_name(), check=False)
+        printed = slurm.run("scontrol", "show", "node", short_name(), check=False)
         node = next(iter(parse_nodes(printed.stdout)), {})
         if node and not node_states(node) & {"UNKNOWN", "NOT_RESPONDING", "INVALID_REG", "INVAL"}:
             return

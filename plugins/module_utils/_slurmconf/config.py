@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from .._slurm.releases import Version
 from .catalog import HOOKS, HOOKS_ACCUMULATE_FROM, RECORDS
-from .includes import Reader, Version
+from .includes import Reader
 from .records import Partition, each_node, each_partition
 from .syntax import Statement, escape, join_lines
-
-__all__ = ["Config", "Partition", "Setting", "Version"]
 
 # The line that sets a global key: `.key`, `.value`, `.path` and `.line`.
 Setting = Statement
@@ -68,6 +67,27 @@ class Config:
             several = len(found) > 1 or found[0].key == "SlurmctldHost"
             settings[found[0].key] = [setting.value for setting in found] if several else found[0].value
         return settings
+
+    @property
+    def controllers(self) -> list[str]:
+        """Each as `name` or `name(address)`, the primary first, also from the keys that SlurmctldHost replaced."""
+        return [setting.value for setting in self.all("SlurmctldHost")] or [
+            f"{name.value}({address.value})" if (address := self.get(address_key)) else name.value
+            for name_key, address_key in (("ControlMachine", "ControlAddr"), ("BackupController", "BackupAddr"))
+            if (name := self.get(name_key))
+        ]
+
+    @property
+    def controller_names(self) -> list[str]:
+        return [entry.partition("(")[0].partition(".")[0] for entry in self.controllers]
+
+    @property
+    def slurm_user(self) -> str:
+        return str(self.settings.get("SlurmUser", "root"))
+
+    @property
+    def state_location(self) -> Path:
+        return Path(str(self.settings.get("StateSaveLocation", "/var/spool")))
 
     @cached_property
     def nodes(self) -> dict[str, dict[str, str]]:

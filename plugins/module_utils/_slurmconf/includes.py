@@ -7,9 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from .._base.errors import TrimtabError
+from .._slurm.releases import Version
 from .syntax import Statement, parse
-
-Version = tuple[int, int]
 
 MAX_BYTES = 64 * 2**20
 MAX_INCLUDES = 10_000

@@ -87,8 +87,8 @@ def target_from(params: Mapping[str, Any], default: Path | None = None) -> Targe
 
 
 def prover_from(params: Mapping[str, Any]) -> Prover:
-    names = (params.get(f"probe_{option}") or None for option in ("user", "partition", "account"))
-    return Prover(next(names), next(names), next(names), params.get("allow_lockout", False))
+    user, partition, account = (params.get(f"probe_{option}") or None for option in ("user", "partition", "account"))
+    return Prover(user, partition, account, params.get("allow_lockout", False))
 
 
 def file_from(described: Mapping[str, Any]) -> File:

@@ -12,7 +12,6 @@ from .._slurm.companions import CONTROLLER
 from .._slurm.install import MARKER, is_configless
 from . import bundle, subjects
 from .arguments import request_from
-from .guards import state_location
 from .part import Part
 from .request import Request
 from .steps import Target, decide_for_controller, decide_for_copy, decide_for_mirror
@@ -33,7 +32,7 @@ def controllers_part(target: Target, params: Params, *, check_mode: bool) -> Par
         mirrored = MARKER.exists() or request.seed is not None
         more["bundle"] = bundle.pack(proposal, mirrored=mirrored, reverting=bool(request.revert))
     if decision.move or bundle.shares_state(proposal):
-        more["state"] = [str(state_location(proposal.after)), str(proposal.after.settings.get("SlurmUser", "root"))]
+        more["state"] = [str(proposal.after.state_location), proposal.after.slurm_user]
     return replace(decision.part, more=more)
 
 

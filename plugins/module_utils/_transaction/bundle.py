@@ -10,16 +10,16 @@ from typing import Any
 
 from .._base.errors import TrimtabError
 from .._base.files import read_if_present
+from .._base.machine import short_name
 from .._hooks.paths import HOOK_DIR
 from .._slurm import daemon
 from .._slurm.companions import ANY, CONTROLLER, NODE, TOPOLOGY, Need, companions, lack, needs
 from .._slurmconf.config import Config
 from .arguments import file_from
-from .guards import state_location
 from .ledger import Ledger, digest
 from .proposal import Proposal
 from .request import File
-from .standing import controllers_of, name_of
+from .standing import name_of
 from .writes import is_private, mode_of, will_be_executable
 
 # When a host takes a file: whatever it has, only if it has none, or only if it got its own from us.
@@ -65,10 +65,10 @@ def new_needs(proposal: Proposal) -> list[Need]:
 
 
 def roles_here(config: Config | None) -> set[str]:
-    name = daemon.short_name()
+    name = short_name()
     nodes = config.nodes.items() if config else ()
     is_node = any(node.get("NodeHostname", own) == name for own, node in nodes) or daemon.is_active("slurmd")
-    is_controller = (config and name in controllers_of(config)) or daemon.is_active("slurmctld")
+    is_controller = (config and name in config.controller_names) or daemon.is_active("slurmctld")
     return {ANY, *([NODE] if is_node else []), *([CONTROLLER] if is_controller else [])}
 
 
@@ -107,12 +107,12 @@ def needs_from(described: Collection[Mapping[str, Any]]) -> Iterator[Need]:
 def shares_state(proposal: Proposal) -> bool:
     """Whether the change leaves it to be shown that each backup controller sees the primary's state."""
     before, after = proposal.before, proposal.after
-    changed = controllers_of(before) != controllers_of(after) or state_location(before) != state_location(after)
-    return len(controllers_of(after)) > 1 and (changed or not after.path.exists())
+    changed = before.controller_names != after.controller_names or before.state_location != after.state_location
+    return len(after.controller_names) > 1 and (changed or not after.path.exists())
 
 
 def require_sight_of(token: Path, config: Config) -> None:
-    if daemon.short_name() in controllers_of(config)[1:] and token.name not in _listing(token.parent):
+    if short_name() in config.controller_names[1:] and token.name not in _listing(token.parent):
         raise TrimtabError(
             f"this backup controller does not see the primary's {token.parent}, so on taking over it would lose every"
             " job and drain. StateSaveLocation must be on storage that both mount"

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .._base.errors import TrimtabError
-from .._base.systemd import systemctl
+from .._base.systemd import restart_unit, systemctl
 from .._slurm import controller, daemon, effects, state_folder
 from .._slurm.install import Slurm
 from .._slurmconf.config import Config
@@ -74,7 +74,7 @@ class Daemons:
             self.save()
             try:
                 if restarts:
-                    daemon.restart(unit)
+                    restart_unit(unit)
                 elif not told and unit not in STARTED:
                     systemctl("reload", unit)
                 self._await(unit, renewed=not restarts)
@@ -137,7 +137,7 @@ class Daemons:
                 if served:
                     daemon.await_serving(unit, self.slurm, NOTICE_SECONDS)
                 return
-        daemon.restart(unit)
+        restart_unit(unit)
         if served:
             daemon.await_serving(unit, self.slurm)
 
@@ -174,7 +174,7 @@ class Daemons:
             return not managed or daemon.is_active("slurmctld")
 
         if restart:
-            daemon.restart("slurmctld")
+            restart_unit("slurmctld")
         else:
             controller.reconfigure(self.slurm, alive)
         return controller.await_loaded(self.slurm, alive)

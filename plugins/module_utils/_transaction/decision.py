@@ -11,6 +11,7 @@ from .._slurm import controller, daemon, effects
 from .._slurm.by_hand import set_by_hand
 from .._slurm.companions import needs
 from .._slurm.install import Slurm
+from .._slurm.releases import Version
 from .._slurm.threats import Threat
 from .._slurmconf.checks import check_change
 from .._slurmconf.config import Config
@@ -57,7 +58,7 @@ class Decision:
         )
 
 
-def within_consent(proposer: Proposer, version: effects.Version, allow_restart: bool) -> Proposal:
+def within_consent(proposer: Proposer, version: Version, allow_restart: bool) -> Proposal:
     """Without consent, a key that needs a restart is not even written.
 
     On file it would be a trap: the next reconfigure, whoever sends it, would show it as set or stop slurmctld.

@@ -17,14 +17,10 @@ from .proposal import Proposal
 NAMES_SHOWN = 20
 
 
-def state_location(config: Config) -> Path:
-    return Path(str(config.settings.get("StateSaveLocation", state_folder.DEFAULT)))
-
-
 def protect_state(proposal: Proposal, live: Mapping[str, str], consent: Consent) -> tuple[Path, ...]:
     """Returns the folders between which the state is to move, if any. `live` is empty if the controller is down."""
     before, after = proposal.before, proposal.after
-    old, new = Path(effects.shown(live, "StateSaveLocation") or state_location(before)), state_location(after)
+    old, new = Path(effects.shown(live, "StateSaveLocation") or before.state_location), after.state_location
     if not after.path.exists() or not state_folder.holds_state(old):
         return ()
     was = (effects.shown(live, "ClusterName") or str(before.settings.get("ClusterName", ""))).lower()
@@ -62,7 +58,7 @@ def protect_jobs(slurm: Slurm, proposal: Proposal, proven: Config | None, *, ans
     if answers:
         if harm := threat.to(controller.jobs(slurm), controller.reservations(slurm)):
             raise TrimtabError(f"{harm}. Drain first; nothing was written")
-    elif state_folder.holds_state(state_location(proposal.before)) and Threat.of_edit(
+    elif state_folder.holds_state(proposal.before.state_location) and Threat.of_edit(
         proven or proposal.before, proposal.after
     ):
         raise TrimtabError("this change could lose jobs, and slurmctld cannot be asked for them; start it first")

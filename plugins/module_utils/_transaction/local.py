@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._base.errors import TrimtabError
-from .._base.files import read_if_present
+from .._base.files import read_if_present, remove_if_empty
 from .._slurm import controller, state_folder
 from .._slurm.companions import companions
 from .._slurm.install import Slurm
@@ -112,9 +112,7 @@ class LocalChange:
                 writes.put_back(path, content)
             except OSError as error:
                 faults.append(str(error))
-        for folder in reversed(self.open.folders):
-            with suppress(OSError):
-                Path(folder).rmdir()
+        remove_if_empty(*map(Path, reversed(self.open.folders)))
         if faults:
             raise TrimtabError("; ".join(faults))
         if any(read_if_present(path) != write.before for path, write in self.open.writes.items()):

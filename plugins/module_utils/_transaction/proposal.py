@@ -9,6 +9,7 @@ from pathlib import Path
 from .._base.errors import TrimtabError
 from .._base.files import read_if_present
 from .._slurm import effects, parallelcluster
+from .._slurm.releases import Version
 from .._slurmconf.config import Config
 from .._slurmconf.edit import ProtectedError, edit
 from .._slurmconf.flags import split_flags
@@ -29,13 +30,13 @@ class Proposal:
     # Keys left as they are, each with the reason.
     held: Mapping[str, str]
 
-    def key_restarts(self, version: effects.Version) -> dict[str, frozenset[str]]:
+    def key_restarts(self, version: Version) -> dict[str, frozenset[str]]:
         old, new = self.before.settings, self.after.settings
         changed = effects.changed_keys(self.before, self.after)
         needs = {key: effects.restarts_for(key, old.get(key), new.get(key), version) for key in changed}
         return {key: daemons for key, daemons in needs.items() if daemons}
 
-    def restarts(self, version: effects.Version) -> dict[str, frozenset[str]]:
+    def restarts(self, version: Version) -> dict[str, frozenset[str]]:
         """Each cause of a restart, with the daemons it concerns."""
         causes = self.key_restarts(version)
         if version < effects.RECONFIGURE_REEXECUTES:

@@ -69,6 +69,6 @@ def change_here(
 
 def _apply(change: LocalChange, decision: Decision, request: Request) -> None:
     if decision.move:
-        state_folder.prepare(decision.move[1], str(decision.proposal.after.settings.get("SlurmUser", "root")))
+        state_folder.prepare(decision.move[1], decision.proposal.after.slurm_user)
     change.activate(decision.action, request.keys - set(decision.proposal.held))
     change.follow(decision.restart, decision.action)

@@ -39,13 +39,8 @@ def of_files(config: Config) -> dict[str, Any]:
         "settings": digest(json.dumps(config.settings, sort_keys=True).encode()),
         "files": {name_of(path, config.path.parent): digest(content) for path, content in files.items()},
         "placed": [name_of(path, config.path.parent) for path in placed],
-        "controllers": controllers_of(config),
+        "controllers": config.controller_names,
     }
-
-
-def controllers_of(config: Config) -> list[str]:
-    lines = config.all("SlurmctldHost") or [*config.all("ControlMachine"), *config.all("BackupController")]
-    return [line.value.partition("(")[0].partition(".")[0] for line in lines]
 
 
 def standing(config: Config | None) -> dict[str, Any]:

@@ -65,8 +65,5 @@ def scripts(params: Mapping[str, Any]) -> Part:
     record = dump_state(swap.FORMAT, {"hooks": plan.kept}).encode() if plan.kept else None
     writes = {swap.SAVED: Write(found, record, 0o600, secret=True)} if found != record else {}
     writes.update({each.path: Write(read_if_present(each.path), each.content, secret=True) for each in plan.swaps})
-    warnings = [
-        f"{name} was edited after Trimtab replaced it, so it is kept; its original is still in {swap.SAVED}"
-        for name in plan.edited
-    ]
+    warnings = [swap.kept_warning(name) for name in plan.edited]
     return Part(writes, units=(), warnings=warnings, touches_nodes=True, may_differ=True, more={"absent": plan.absent})

@@ -4,22 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from .._base.errors import TrimtabError
-from .._base.files import read_if_present, write_atomic
+from .._base.files import read_if_present, remove_if_empty, write_atomic
 
 
 def text_of(path: Path) -> str | None:
     raw = read_if_present(path)
     return None if raw is None else os.fsdecode(raw)
-
-
-def remove_if_empty(folder: Path) -> None:
-    with suppress(OSError):
-        folder.rmdir()
 
 
 @dataclass(frozen=True)
@@ -47,13 +42,10 @@ class Edit:
         undo.callback(self._put, self.before)
 
     def _put(self, text: str | None) -> None:
-        try:
-            if text is None:
-                self.path.unlink(missing_ok=True)
-            else:
-                write_atomic(self.path, os.fsencode(text), self.mode)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(self.path)) from error
+        if text is None:
+            self.path.unlink(missing_ok=True)
+        else:
+            write_atomic(self.path, os.fsencode(text), self.mode)
 
 
 def edits_for(wanted: Mapping[Path, str | None], mode: int = 0o644) -> list[Edit]:

@@ -13,9 +13,10 @@ from typing import Any
 
 from .._base.commands import run
 from .._base.errors import TrimtabError
+from .._base.files import remove_if_empty
 from .._base.report import report
-from .._base.systemd import journal, needs_reload, reload_systemd, show, systemctl, systemd_is_running
-from .edits import Edit, edits_for, remove_if_empty, text_of
+from .._base.systemd import journal, needs_reload, reload_systemd, restart_unit, show, systemd_is_running
+from .edits import Edit, edits_for, text_of
 from .munge_unit import (
     DEFAULT_THREADS,
     EARLY,
@@ -138,9 +139,7 @@ def _prove(threads: int | None = None) -> None:
 
 
 def _restart(threads: int | None = None) -> None:
-    with suppress(TrimtabError):  # Clears the start-rate limit; fails if systemd has unloaded the unit.
-        systemctl("reset-failed", UNIT)
-    systemctl("restart", UNIT)
+    restart_unit(UNIT)
     deadline = time.monotonic() + START_SECONDS
     while True:
         try:

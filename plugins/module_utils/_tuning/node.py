@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from .._base.errors import TrimtabError
-from .._base.files import locked
+from .._base.files import locked, remove_if_empty
 from .._base.report import report
 from .._base.systemd import reload_systemd, systemctl, systemd_is_running
 from .._hardware.links import read_links
 from . import kernel
 from .conflicts import find_conflicts
-from .edits import Edit, remove_if_empty
+from .edits import Edit
 from .persistence import ENABLED, ORIGINS, PROGRAM, SETTINGS, UNIT, boot_edits, load_ledger, origin_edits
 from .plan import Reading, Step, plan_absent, plan_present
 from .profiles import NOFILE_FLOOR, queue_floor
@@ -80,8 +80,7 @@ def _remove(check_mode: bool) -> dict[str, Any]:
                 edit.apply(undo)
             undo.pop_all()
         if edits or record:
-            remove_if_empty(SETTINGS.parent)
-            remove_if_empty(ORIGINS.parent)
+            remove_if_empty(SETTINGS.parent, ORIGINS.parent)
     return _report(steps, edits, bool(record), "disabled" if disable else None, [])
 
 
