@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from lightkube.resources.core_v1 import Pod
 
-from tests.benchmarks.table import conclude, show
+from tests.benchmarks.table import conclude
 from tests.harness.support import ROOT
 
 sys.path.insert(0, str(ROOT / "collections"))
@@ -17,19 +17,23 @@ from tests.harness.kube import workloads as work
 from tests.harness.kube.chart import GUARDED, Release
 from tests.harness.kube.cluster import Cluster
 
-GPUS, LIVELOCK_JOBS, STREAM_JOBS, RETRY_AFTER = 16, 20, 30, 1
-# Many streams this short never split a node's free GPUs, and compare nothing. This is the first that always does.
-SEED = 2
+GPUS, LIVELOCK_JOBS, RETRY_AFTER, SEED = 16, 20, 1, 2
+# In a stream of 30, the luck of which pod starts first outweighs what is compared.
+STREAM_JOBS = 90
+# The seconds between jobs, and a job's own. Each brings about as much work as the GPUs can do.
+STREAMS = {
+    "even": (0.8, lambda dice: dice.uniform(3, 10)),
+    "long-tailed": (0.9, lambda dice: min(40, dice.lognormvariate(1.4, 1))),
+}
 NOTHING, CORDONER, GUARD = "no cordoner", "cordoner", "guard"
 
 
 class Result(NamedTuple):
     livelock: int
     burst: int
-    lost: int
-    rejections: int
-    idle: float
-    seconds: float
+    #: For each stream.
+    lost: tuple[int, ...]
+    idle: tuple[float, ...]
 
 
 @dataclass
@@ -43,10 +47,9 @@ class Job:
     rejections: int = 0
 
 
-def mixed_jobs():
-    """About as much work as the GPUs can do in the time over which it arrives."""
+def mixed_jobs(gap, length):
     dice = random.Random(SEED)
-    return [Job(dice.choice([1, 1, 2, 4]), dice.uniform(3, 10), 0.8 * number) for number in range(STREAM_JOBS)]
+    return [Job(dice.choice([1, 1, 2, 4]), length(dice), gap * number) for number in range(STREAM_JOBS)]
 
 
 def advance(cluster, job, status, now):
@@ -64,9 +67,9 @@ def advance(cluster, job, status, now):
     return False
 
 
-def stream(cluster):
+def stream(cluster, name):
     """A GPU is idle when no job runs on it although a waiting job asks for one."""
-    jobs, start, now, idle = mixed_jobs(), time.monotonic(), 0, 0
+    jobs, start, now, idle = mixed_jobs(*STREAMS[name]), time.monotonic(), 0, 0
     left = list(jobs)
     while left:
         time.sleep(0.1)
@@ -75,7 +78,7 @@ def stream(cluster):
         waiting = sum(job.gpus for job in left if not job.running and (job.pod or job.rejections))
         idle += (now - before) * min(waiting, GPUS - sum(job.gpus for job in left if job.running))
         left = [job for job in left if not advance(cluster, job, job.pod and statuses[job.pod.metadata.uid], now)]
-    return sum(job.rejections > 0 for job in jobs), sum(job.rejections for job in jobs), idle, now
+    return sum(job.rejections > 0 for job in jobs), idle
 
 
 def livelock(cluster):
@@ -89,41 +92,41 @@ def burst(cluster):
 
 
 def measure(release, mode):
-    def afresh(trial):
+    def afresh(trial, *arguments):
         if mode == GUARD:
             release.start_reporters()
         if mode != NOTHING:
             release.start_replica()
         try:
-            return trial(release.cluster)
+            return trial(release.cluster, *arguments)
         finally:
             release.stop_all()
             work.clear(release.cluster)
 
     if mode != NOTHING:
         release.apply(GUARDED if mode == GUARD else {})
-    return Result(afresh(livelock), afresh(burst), *afresh(stream))
+    return Result(afresh(livelock), afresh(burst), *zip(*(afresh(stream, name) for name in STREAMS), strict=True))
 
 
 def main():
     with Cluster() as cluster:
         cluster.start_gpu_nodes("a", "b")
         release = Release(cluster)
-        results = {mode: measure(release, mode) for mode in (NOTHING, CORDONER, GUARD)}
-    titles = ["", "lost in the livelock", "in a burst", "in the stream", "rejections", "idle GPU-seconds", "seconds"]
-    show([titles, *([mode, *map(round, result)] for mode, result in results.items())])
-    nothing, cordoner, guard = results.values()
+        nothing, cordoner, guard = (measure(release, mode) for mode in (NOTHING, CORDONER, GUARD))
 
-    def beside(field):
-        return "{:.0f}; cordoner {:.0f}, none {:.0f}".format(*(getattr(r, field) for r in (guard, cordoner, nothing)))
+    def row(title, figure, target=""):
+        ours, plain = figure(guard), figure(cordoner)
+        measured = f"{ours:.0f}; cordoner {plain:.0f}, none {figure(nothing):.0f}"
+        return (title, measured, target, ours == 0 if target == "0" else ours < plain) if target else (title, measured)
 
-    return [
-        (f"Livelock: jobs lost of {LIVELOCK_JOBS}", beside("livelock"), "0", guard.livelock == 0),
-        ("Burst: jobs lost of 4", beside("burst"), "0", guard.burst == 0),
-        (f"Stream: jobs lost of {STREAM_JOBS}", beside("lost"), "fewer than the cordoner", guard.lost < cordoner.lost),
-        ("Stream: idle GPU-seconds", beside("idle"), "fewer than the cordoner", guard.idle < cordoner.idle),
-    ]
+    yield row(f"Livelock: jobs lost of {LIVELOCK_JOBS}", lambda result: result.livelock, "0")
+    yield row("Burst: jobs lost of 4", lambda result: result.burst, "0")
+    for at, name in enumerate(STREAMS):
+        yield row(f"The {name} stream: jobs lost of {STREAM_JOBS}", lambda result, at=at: result.lost[at])
+        yield row(f"The {name} stream: idle GPU-seconds", lambda result, at=at: result.idle[at])
+    yield row("Both streams: jobs lost", lambda result: sum(result.lost), "fewer than the cordoner")
+    yield row("Both streams: idle GPU-seconds", lambda result: sum(result.idle), "fewer than the cordoner")
 
 
 if __name__ == "__main__":
-    sys.exit(conclude(main()))
+    sys.exit(conclude(list(main())))
