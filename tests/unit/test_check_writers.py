@@ -3,6 +3,7 @@
 import time
 from types import SimpleNamespace
 
+from ansible_collections.trimtab.hpc.plugins.module_utils._checks import drift as drift_check
 from ansible_collections.trimtab.hpc.plugins.module_utils._checks.catalog import CHECKS
 from ansible_collections.trimtab.hpc.plugins.module_utils._probe.reading import pack
 from ansible_collections.trimtab.hpc.plugins.module_utils._slurmconf.config import Config
@@ -16,9 +17,11 @@ def drift(conf, text, monkeypatch):
     conf.write_text(text)
     ledger = Ledger((Claim("tuning", Slot("MessageTimeout"), None, "30"),))
     monkeypatch.setattr(Store, "settled", lambda _store: (ledger, {}))
-    seen, site = healthy(jobs=False), SimpleNamespace(host=SimpleNamespace(config=Config.load(conf)))
+    monkeypatch.setattr(drift_check, "in_force", lambda *_arguments: {})
+    seen = healthy(jobs=False)
     seen.audit = True
-    put(seen, **{check.name: check.observe(site) for check in CHECKS if check.name == "writers"})
+    site = SimpleNamespace(seen=seen, slurm=None, host=SimpleNamespace(config=Config.load(conf)))
+    put(seen, **{check.name: check.observe(site) for check in CHECKS if check.name in ("drift", "writers")})
     return " ".join(checked({"seen": {"packed": pack(seen), "asked_at": time.time()}}, {})[0])
 
 
@@ -31,3 +34,8 @@ def test_the_tool_and_the_setting_that_it_wiped_are_named(tmp_path, monkeypatch)
 def test_a_file_that_keeps_our_settings_has_no_such_drift(tmp_path, monkeypatch):
     said = drift(tmp_path / "slurm.conf", "ClusterName=a\nMessageTimeout=30\n", monkeypatch)
     assert ("[other-writer]" in said, "[setting-overwritten]" in said) == (False, False)
+
+
+def test_the_tool_and_the_wiped_setting_are_each_named_once(tmp_path, monkeypatch):
+    said = drift(tmp_path / "slurm.conf", "# Managed by Puppet\nClusterName=a\n", monkeypatch)
+    assert (said.count("Managed by Puppet"), said.count("MessageTimeout was set to 30")) == (1, 1)

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from .._hooks.paths import HOOK_DIR
 from .._probe.patience import Skip
 from .._probe.reading import Reading
 from .._slurm.cluster_facts import in_force
-from .._slurm.other_writer import other_writer
 from .._slurmconf.keys import redact_value
-from .._transaction.standing import overwritten
-from .._transaction.store import Store
 from .engine.check import HeadCheck
 from .engine.rules import WARNING, Judgement, Rule
 from .engine.seen import Seen
@@ -36,18 +32,6 @@ BY_HAND = Rule(
     "Set with scontrol, and lost at a reconfigure: {fact}.",
     "Put it in slurm.conf if it is to last.",
 )
-OTHER_WRITER = Rule(
-    "other-writer",
-    WARNING,
-    "{sign}, so another tool may overwrite what Trimtab sets there.",
-    "Give that tool the lines that `site.yml --check` prints.",
-)
-OVERWRITTEN = Rule(
-    "overwritten",
-    WARNING,
-    "{fact}.",
-    "Run site.yml again. If another tool writes slurm.conf, give it these values too.",
-)
 
 
 @dataclass
@@ -55,8 +39,6 @@ class Drift(Reading):
     settings: dict[str, list[str]]  # On file, and in the controller.
     nodes_differ: bool
     by_hand: list[str]
-    other_writer: str | None = None
-    overwritten: list[str] = field(default_factory=list)
 
 
 def observe(site: Site) -> Drift:
@@ -66,10 +48,7 @@ def observe(site: Site) -> Drift:
     live = in_force(site.slurm, site.host.config, HOOK_DIR)
     pairs = {key: (found["file"], found["live"]) for key, found in live.get("drift", {}).items()}
     shown = {key: [redact_value(key, str(value or "not set")) for value in pair] for key, pair in pairs.items()}
-    config, wiped = site.host.config, []
-    with suppress(PermissionError):  # The ledger is root's.
-        wiped = overwritten(Store(config.path).settled()[0], config)
-    return Drift(shown, live.get("nodes_differ", False), live.get("set_by_hand", []), other_writer(config), wiped)
+    return Drift(shown, live.get("nodes_differ", False), live.get("set_by_hand", []))
 
 
 def judge(drift: Drift, seen: Seen) -> Judgement:
@@ -77,12 +56,7 @@ def judge(drift: Drift, seen: Seen) -> Judgement:
     if drift.nodes_differ:
         yield NODES_DIFFER.on([seen.head])
     yield from (BY_HAND.on([seen.head], fact=fact) for fact in drift.by_hand)
-    if drift.other_writer:
-        yield OTHER_WRITER.on([seen.head], sign=drift.other_writer)
-    yield from (OVERWRITTEN.on([seen.head], fact=fact) for fact in drift.overwritten)
     yield "the controller has loaded its files"
 
 
-CHECK = HeadCheck(
-    "drift", "Drift", observe, judge, (DIFFERS, NODES_DIFFER, BY_HAND, OTHER_WRITER, OVERWRITTEN), risk=True
-)
+CHECK = HeadCheck("drift", "Drift", observe, judge, (DIFFERS, NODES_DIFFER, BY_HAND), risk=True)
