@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from .._probe.patience import Skip, attempt
 from .._probe.reading import Reading
+from .._slurm.wording import count
 from .engine.check import HeadCheck
 from .engine.rules import FAILED, WARNING, Judgement, Rule
 from .engine.seen import Seen
 from .engine.site import Site
-from .engine.words import count
 
 NOBODY = Rule(
     "users-locked-out",

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from .._probe.patience import Skip
 from .._probe.reading import Reading
 from .._slurm.submit import submit_and_wait
+from .._slurm.wording import hosts
 from . import logs
 from .engine.check import HeadCheck, When
 from .engine.rules import FAILED, Judgement, Rule
 from .engine.seen import Seen
 from .engine.site import Site
-from .engine.words import hosts
 
 MOST_NODES = 8
 FAILS = Rule(

@@ -10,12 +10,12 @@ from .._base.permissions import READ, may
 from .._probe.patience import Skip, attempt
 from .._probe.reading import Reading
 from .._slurm.install import CONFIGLESS_CACHE, MARKER
+from .._slurm.wording import count, grouped, hosts
 from .._slurmconf.keys import redact
 from .engine.check import HostCheck
 from .engine.host import Host, settings_on_file
 from .engine.rules import FAILED, START, WARNING, Judgement, Rule
 from .engine.seen import Seen
-from .engine.words import count, grouped, hosts
 
 _COPY = "Copy the head node's slurm.conf and its includes there, then run `scontrol reconfigure`."
 DIFFERS = Rule(

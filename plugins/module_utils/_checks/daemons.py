@@ -13,12 +13,12 @@ from .._probe.patience import Skip, attempt
 from .._probe.reach import knock_all
 from .._probe.reading import Reading
 from .._slurm.node_reasons import meaning
+from .._slurm.wording import count, grouped, hosts
 from . import logs
 from .engine.check import HeadCheck
 from .engine.rules import FAILED, WARNING, Judgement, Rule
 from .engine.seen import Node, Seen
 from .engine.site import Site
-from .engine.words import count, grouped, hosts
 
 MOST_GREETINGS, MOST_KNOCKS, PATIENCE = 32, 256, 5
 _WHY = "Run `{}` on {{node}}, and see why in `journalctl -u slurmd -n 50` and in SlurmdLogFile."

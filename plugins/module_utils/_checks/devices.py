@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from .._probe.patience import Skip, attempt
 from .._slurm.hostlist import expand
+from .._slurm.wording import count
 from . import daemons, logs
 from .engine.check import HostCheck
 from .engine.host import Host
 from .engine.rules import FAILED, WARNING, Judgement, Rule
 from .engine.seen import Seen
-from .engine.words import count
 
 MISSING = Rule(
     "device-missing",

@@ -10,11 +10,11 @@ from .._base.commands import run
 from .._base.errors import TrimtabError
 from .._probe.patience import Skip
 from .._probe.reading import Answer, Reading, values
+from .._slurm.wording import count
 from .engine.check import HeadCheck, When, unanswered
 from .engine.rules import FAILED, Judgement, Rule
 from .engine.seen import Seen
 from .engine.site import Site
-from .engine.words import count
 
 READ_SECONDS, STEP_SECONDS, FAULTS_KEPT = 8, 23, 5
 _OF_THE_FILE = ("truncated", "bad-header", "bad-index", "checksum", "not-a-file", "incomplete", "missing")

@@ -16,11 +16,11 @@ from .._base.permissions import ENTER, WRITE, may
 from .._base.sizes import format_size
 from .._probe.patience import attempt, each_within
 from .._probe.reading import Reading
+from .._slurm.wording import count
 from .engine.check import HostCheck
 from .engine.host import Host
 from .engine.rules import FAILED, START, WARNING, Judgement, Rule
 from .engine.seen import Seen
-from .engine.words import count
 
 LEAST_BYTES, PATH_SECONDS = 256 << 10, 2
 _MEND = "Look at it with `df {path!q}`, `df -i` and `namei -l` on {node}, and mend that."

@@ -8,11 +8,11 @@ from pathlib import Path
 from .._hardware.gpus import find_gpus
 from .._probe.patience import Skip
 from .._probe.reading import Reading
+from .._slurm.wording import count, grouped
 from .engine.check import HostCheck
 from .engine.host import Host
 from .engine.rules import FAILED, WARNING, Judgement, Rule
 from .engine.seen import Seen
-from .engine.words import count, grouped
 
 MISSING = Rule(
     "gpus-missing",

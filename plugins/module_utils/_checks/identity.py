@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 from .._probe.patience import Skip
 from .._probe.reading import Reading
+from .._slurm.wording import count
 from .engine.check import HostCheck
 from .engine.host import Host
 from .engine.rules import FAILED, START, WARNING, Judgement, Rule
 from .engine.seen import Seen
-from .engine.words import count
 
 SLURM_UID = Rule(
     "slurm-uid-differs",

@@ -11,12 +11,12 @@ from .._probe.ladder import Ladder, Rung
 from .._probe.patience import Skip
 from .._probe.reading import Reading
 from .._probe.sdiag import queries
+from .._slurm.wording import count, hosts
 from . import hooks, logs, queue, submit
 from .engine.check import HeadCheck, When
 from .engine.rules import FAILED, PASSED, SKIPPED, WARNING, Finding, Judgement, Rule
 from .engine.seen import Seen
 from .engine.site import Site
-from .engine.words import count, hosts
 
 LATE = 0.6  # Of the slowest node's time.
 FEWEST_QUERIES = 16  # Fewer than this can be one admin's commands, or our own services'.

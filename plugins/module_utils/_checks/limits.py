@@ -10,11 +10,11 @@ from pathlib import Path
 from .._hardware.traffic import rdma_sent
 from .._probe.patience import Skip
 from .._probe.reading import Reading
+from .._slurm.wording import count
 from .engine.check import HostCheck
 from .engine.host import Host
 from .engine.rules import WARNING, Judgement, Rule
 from .engine.seen import Seen
-from .engine.words import count
 
 LOW = Rule(
     "limit-low",

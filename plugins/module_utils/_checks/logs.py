@@ -13,12 +13,12 @@ from pathlib import Path
 from .._base.commands import run
 from .._probe.patience import Skip, attempt
 from .._probe.reading import Reading
+from .._slurm.wording import count
 from .._slurmconf.keys import redact
 from .engine.check import HostCheck
 from .engine.host import Host
 from .engine.rules import FAILED, UNEXPLAINED, Finding, Judgement, Rule
 from .engine.seen import Seen
-from .engine.words import count
 
 TAIL_BYTES, LINES_KEPT, LINE_LENGTH = 1 << 17, 10, 240
 _FAULT = re.compile(r"\b(error|fatal)\b[:\]]", re.IGNORECASE)

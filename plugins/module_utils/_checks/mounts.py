@@ -11,11 +11,11 @@ from pathlib import Path
 from .._hardware.mounts import Mount, parse_mountinfo, read_mounts
 from .._probe.patience import attempt, each_within
 from .._probe.reading import Reading
+from .._slurm.wording import count, grouped, hosts
 from .engine.check import HostCheck
 from .engine.host import Host
 from .engine.rules import FAILED, WARNING, Judgement, Rule
 from .engine.seen import Seen
-from .engine.words import count, grouped, hosts
 
 MOUNT_SECONDS, MOST_MOUNTS = 3, 32
 _SYSTEM = re.compile(r"/(proc|sys|dev|run|snap|boot|tmp|var|etc|usr/lib|media)(/|$)|/$")

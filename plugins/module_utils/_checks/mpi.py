@@ -11,11 +11,11 @@ from .._probe.job import Job, run_job
 from .._probe.patience import Skip
 from .._probe.reading import Answer, Reading, errors, values
 from .._probe.session import SILENCE, Session, node_command
+from .._slurm.wording import count, grouped, hosts
 from .engine.check import HeadCheck, When
 from .engine.rules import FAILED, WARNING, Judgement, Rule
 from .engine.seen import Seen
 from .engine.site import Site
-from .engine.words import count, grouped, hosts
 
 _LAUNCHERS = "`srun --mpi=list` shows the launchers; set probe_mpi_type if {kind} is not the one for this MPI."
 HANGS = Rule(

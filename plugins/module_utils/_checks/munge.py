@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from .._base.commands import search_path
 from .._probe.patience import Skip, attempt
 from .._probe.reading import Reading
+from .._slurm.wording import count, hosts
 from .engine.check import HostCheck
 from .engine.host import Host
 from .engine.rules import FAILED, START, Judgement, Rule
 from .engine.seen import Seen
-from .engine.words import count, hosts
 
 _UNHEARD = ("slurmd-refuses", "slurmd-mute", "controller-down", "database-unreachable")
 REFUSES = Rule(

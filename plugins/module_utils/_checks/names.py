@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 
 from .._probe.patience import Skip
 from .._probe.reading import Reading
+from .._slurm.wording import count, grouped, hosts
 from . import launch, ports
 from .engine.check import HostCheck
 from .engine.host import Host
 from .engine.rules import FAILED, WARNING, Judgement, Rule
 from .engine.seen import Seen
-from .engine.words import count, grouped, hosts
 
 _LOOK_UP = "Run `getent hosts {name!q}` on {node}, and mend"
 NO_HEAD = Rule(

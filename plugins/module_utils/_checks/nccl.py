@@ -14,11 +14,11 @@ from .._probe.job import run_job
 from .._probe.patience import Skip
 from .._probe.reading import Reading, values
 from .._probe.session import after_setup
+from .._slurm.wording import count, in_order
 from .engine.check import HeadCheck, When
 from .engine.rules import FAILED, WARNING, Judgement, Rule
 from .engine.seen import Seen
 from .engine.site import Site
-from .engine.words import count, in_order
 from .mpi import mpi_type
 
 FOLDERS = (

@@ -12,11 +12,11 @@ from .._base.sizes import format_size
 from .._probe.exchange import STEP_SECONDS, exchange
 from .._probe.patience import Skip
 from .._probe.reading import Reading, errors, values
+from .._slurm.wording import count
 from .engine.check import HeadCheck, When
 from .engine.rules import WARNING, Judgement, Rule
 from .engine.seen import Seen
 from .engine.site import Site
-from .engine.words import count
 
 SLOW_NODE = Rule(
     "slow-node",

@@ -9,11 +9,11 @@ from .._probe.patience import Skip
 from .._probe.reading import Reading
 from .._slurm.hostlist import expand
 from .._slurm.listing import parse_minutes
+from .._slurm.wording import count, grouped, hosts
 from .engine.check import HeadCheck
 from .engine.rules import FAILED, WARNING, Judgement, Rule
 from .engine.seen import Node, Seen
 from .engine.site import Site
-from .engine.words import count, grouped, hosts
 
 DEAD = Rule(
     "partition-dead",

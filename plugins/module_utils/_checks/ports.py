@@ -12,12 +12,12 @@ from functools import partial
 from .._base.machine import addresses
 from .._probe.reach import knock
 from .._probe.reading import Reading
+from .._slurm.wording import count
 from . import daemons, logs
 from .engine.check import HostCheck
 from .engine.host import Host
 from .engine.rules import FAILED, Finding, Judgement, Rule
 from .engine.seen import Seen
-from .engine.words import count
 
 PATIENCE = 2
 FEW_NODES = 64  # In a larger cluster, only a node whose slurmd complains knocks at slurmctld.

@@ -13,11 +13,11 @@ from .._base.permissions import ENTER, READ, may
 from .._hooks.paths import hook_path
 from .._probe.patience import attempt
 from .._probe.reading import Reading
+from .._slurm.wording import count
 from .engine.check import HostCheck
 from .engine.host import Host
 from .engine.rules import FAILED, START, WARNING, Judgement, Rule
 from .engine.seen import Seen
-from .engine.words import count
 
 UNFIT = Rule(
     "program-unfit",

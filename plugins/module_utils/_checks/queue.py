@@ -10,11 +10,11 @@ from .._probe.patience import Skip
 from .._probe.reading import Reading
 from .._slurm.hostlist import expand
 from .._slurm.listing import squeue
+from .._slurm.wording import count
 from .engine.check import HeadCheck
 from .engine.rules import FAILED, WARNING, Judgement, Rule
 from .engine.seen import Seen
 from .engine.site import Site
-from .engine.words import count
 
 STUCK = Rule(
     "job-stuck",

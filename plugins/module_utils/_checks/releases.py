@@ -5,11 +5,11 @@ from __future__ import annotations
 from .._probe.patience import Skip, attempt
 from .._slurm.install import parse_version
 from .._slurm.releases import most_behind, releases_behind
+from .._slurm.wording import count, grouped
 from .engine.check import HostCheck
 from .engine.host import Host
 from .engine.rules import FAILED, START, Judgement, Rule
 from .engine.seen import Seen
-from .engine.words import count, grouped
 
 APART = Rule(
     "release-differs",

@@ -12,11 +12,11 @@ from functools import partial
 
 from .._probe.patience import Skip
 from .._probe.reading import Answer, Reading, values
+from .._slurm.wording import count, grouped, hosts
 from .engine.check import HeadCheck, When
 from .engine.rules import FAILED, WARNING, Judgement, Rule
 from .engine.seen import Seen
 from .engine.site import Site
-from .engine.words import count, grouped, hosts
 
 WARNS, SKIPS, OUTPUT_KEPT = 3, 77, 600
 FAILS = Rule(

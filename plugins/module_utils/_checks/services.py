@@ -12,11 +12,11 @@ from .._base.errors import TrimtabError
 from .._base.systemd import show
 from .._probe.patience import Skip
 from .._probe.reading import Reading
+from .._slurm.wording import grouped
 from .engine.check import HeadCheck
 from .engine.rules import WARNING, Judgement, Rule
 from .engine.seen import Seen
 from .engine.site import Site
-from .engine.words import grouped
 
 COMMAND = "/usr/local/bin/trimtab"
 UNITS = {"tagger": "trimtab-tagger", "liveness": "trimtab-liveness-monitor", "cordoner": "trimtab-cordoner"}

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from .._base.sizes import format_size
 from .._probe.patience import Skip
 from .._probe.reading import Reading, values
+from .._slurm.wording import count
 from . import files
 from .engine.check import HeadCheck, When
 from .engine.rules import WARNING, Judgement, Rule
 from .engine.seen import Seen
 from .engine.site import Site
-from .engine.words import count
 
 NOISE_SECONDS = 1
 SLOW_NODE = Rule(

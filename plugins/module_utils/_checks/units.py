@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 
+from .._slurm.wording import count
 from . import controller, daemons, logs
 from .engine.check import HostCheck
 from .engine.host import Host
 from .engine.processes import Unit
 from .engine.rules import FAILED, WARNING, Finding, Judgement, Rule
 from .engine.seen import Seen
-from .engine.words import count
 
 LAST_WORDS_SECONDS = 3
 _GENERAL = re.compile(r"Unable to process configuration|initialization failed|[Ff]ailed to initialize|cannot create")

@@ -11,11 +11,11 @@ from .._hardware.mounts import filesystem_of
 from .._probe.patience import Skip, attempt
 from .._probe.reading import Answer, Reading, errors, values
 from .._sentinel.lookup import reveal
+from .._slurm.wording import count, grouped
 from .engine.check import HeadCheck, When
 from .engine.rules import FAILED, WARNING, Judgement, Rule
 from .engine.seen import Seen
 from .engine.site import Site
-from .engine.words import count, grouped
 
 STEP_SECONDS, LONGEST_NFS_CACHE = 15, 65
 UNWRITABLE = Rule(

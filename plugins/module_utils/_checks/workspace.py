@@ -8,11 +8,11 @@ from pathlib import Path
 
 from .._probe.reading import Answer, values
 from .._slurm.submit import STAND_INS
+from .._slurm.wording import count
 from .engine.check import HeadCheck, When, unanswered
 from .engine.rules import FAILED, Judgement, Rule
 from .engine.seen import Seen
 from .engine.site import Site
-from .engine.words import count
 
 UNWRITABLE = Rule(
     "workspace-unwritable",

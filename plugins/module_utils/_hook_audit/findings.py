@@ -6,6 +6,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from typing import NamedTuple, TypedDict
 
+from .._slurm.wording import count
 from .trace import Rate, Trace
 from .values import Only, Site
 
@@ -51,10 +52,6 @@ class Finding(TypedDict):
 class Size(NamedTuple):
     nodes: int
     tasks_per_node: int
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def unmeasured(hook: str, site: Site, message: str, severity: str = "warning") -> Finding:
@@ -119,10 +116,10 @@ def _estimate(unit: str, counts: Counter[Rate], size: Size) -> tuple[int, int]:
 
 def _message(hook: str, site: Site, counts: Counter[Rate], bound: str, size: Size) -> str:
     calls, growth = _estimate(HOOKS[hook], counts, size)
-    job = f"a job on {counted(size.nodes, 'node')}"
+    job = f"a job on {count(size.nodes, 'node')}"
     if HOOKS[hook] == "task":
-        job += f" with {counted(size.tasks_per_node, 'task')} each"
-    times = f"{bound} {counted(calls, 'time')}".strip()
+        job += f" with {count(size.tasks_per_node, 'task')} each"
+    times = f"{bound} {count(calls, 'time')}".strip()
     sentence = f"{site.subject} {_EFFECTS[site.rule]} {times} in the {hook} of {job}"
     if growth < 2:
         return f"{sentence}."

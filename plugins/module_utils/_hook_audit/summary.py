@@ -5,7 +5,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from .findings import HOOKS, SEVERITIES, Finding, Size, counted
+from .._slurm.wording import count
+from .findings import HOOKS, SEVERITIES, Finding, Size
 
 _NOUNS = {"controller-rpc": "Slurm RPC", "cloud-api": "cloud call", "dns": "DNS lookup", "network": "network call"}
 
@@ -24,7 +25,7 @@ def summarise(findings: list[Finding], waived: int, analysed: int, size: Size) -
             where = f"{finding['path']}, line {finding['line']}" if finding["line"] else finding["path"]
             ranked.append((finding["severity"], f"{where}: {finding['message']}"))
     ranked.sort(key=lambda entry: -SEVERITIES.index(entry[0]))
-    total = f"{counted(analysed, 'script')} analysed, with {counted(len(findings), 'finding')}"
+    total = f"{count(analysed, 'script')} analysed, with {count(len(findings), 'finding')}"
     if not (analysed or findings or waived):
         return ["No hook was given, so nothing was audited."]
     return [*dict.fromkeys(text for _rank, text in ranked), f"{total} and {waived} waived." if waived else f"{total}."]
@@ -37,9 +38,9 @@ def _script(hook: str, path: str, found: list[Finding], size: Size) -> list[str]
     costs = []
     for rule, noun in _NOUNS.items():
         if some := [finding for finding in calls if finding["rule"] == rule]:
-            costs.append(f"{counted(sum(f['calls_per_launch'] for f in some), noun)} ({_lines(some)})")
+            costs.append(f"{count(sum(f['calls_per_launch'] for f in some), noun)} ({_lines(some)})")
     roughly = min((finding["bound"] for finding in calls if finding["bound"]), default="about")  # "at least" wins.
-    sentences = [f"{hook} {path} makes {roughly} {_listed(costs)} for a job on {counted(size.nodes, 'node')}."]
+    sentences = [f"{hook} {path} makes {roughly} {_listed(costs)} for a job on {count(size.nodes, 'node')}."]
     if steep := [finding for finding in calls if finding["growth"] > 1]:
         factor = 2 ** max(finding["growth"] for finding in steep)
         sentences.append(

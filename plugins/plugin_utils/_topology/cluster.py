@@ -9,10 +9,10 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from ansible_collections.trimtab.hpc.plugins.module_utils._base.errors import TrimtabError
-from ansible_collections.trimtab.hpc.plugins.module_utils._checks.engine.words import hostlist, hosts
 from ansible_collections.trimtab.hpc.plugins.module_utils._slurm.companions import TOPOLOGY
 from ansible_collections.trimtab.hpc.plugins.module_utils._slurm.hostlist import expand
 from ansible_collections.trimtab.hpc.plugins.module_utils._slurm.install import parse_version
+from ansible_collections.trimtab.hpc.plugins.module_utils._slurm.wording import hostlist, hosts
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._change.lag import node_name
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.provisioning import facts_of
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._topology.declared import is_set, parse

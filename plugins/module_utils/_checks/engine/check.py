@@ -8,8 +8,8 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Union
 
 from ..._probe.reading import Answer, errors
+from ..._slurm.wording import grouped
 from .rules import WARNING, Finding, Judgement, Rule
-from .words import grouped
 
 if TYPE_CHECKING:
     from .host import Host

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 
 from ..._probe.patience import Skip
 from ..._probe.reading import values
+from ..._slurm.wording import in_order
 from ..catalog import selection
 from .check import NO_ANSWER, Check, HeadCheck, unanswered
 from .rules import FAILED, PASSED, SKIPPED, STATUSES, WARNING, Finding, worst
 from .seen import Seen
-from .words import in_order
 
 MOST_EVIDENCE, MOST_FINDINGS = 12, 40  # The second for one check.
 

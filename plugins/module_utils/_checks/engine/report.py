@@ -9,11 +9,11 @@ from typing import Any
 from ..._base.text import printable
 from ..._probe.ladder import Rung
 from ..._probe.reading import values
+from ..._slurm.wording import count, grouped, hosts, in_order
 from .. import clocks, files, gpus, launch, visibility
 from .diagnosis import Result, diagnose, judge
 from .rules import PASSED, SKIPPED, STATUSES, Finding, worst
 from .seen import Seen
-from .words import count, grouped, hosts, in_order
 
 Report = Mapping[str, Any]
 VERSION = 1

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from ..._slurm.hostlist import compress
+from .hostlist import compress
 
 T = TypeVar("T")
 LONGEST_HOSTLIST = 50
