@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.trimtab.hpc.plugins.module_utils._base.errors import TrimtabError
-from ansible_collections.trimtab.hpc.plugins.module_utils._hardware.gpus import Gpu, find_gpus
+from ansible_collections.trimtab.hpc.plugins.module_utils._hardware.gpus import Gpu, count_gpus, find_gpus
 from ansible_collections.trimtab.hpc.plugins.module_utils._hardware.links import Link
 from ansible_collections.trimtab.hpc.plugins.module_utils._hardware.mounts import (
     filesystem_of,
@@ -54,6 +54,15 @@ def test_amd_gpus_count_but_console_and_integrated_chips_do_not(tmp_path):
         ("1002:1234", "/dev/dri/renderD130"),
         ("1002:1234", None),
     ]
+
+
+def test_device_files_count_only_where_neither_bus_nor_driver_shows_a_gpu(tmp_path):
+    write(tmp_path / "dev", dict.fromkeys(("nvidia0", "nvidia1", "nvidiactl", "nvidia-uvm"), ""))
+    assert (count_gpus(tmp_path), find_gpus(tmp_path)) == ((2, 0), [])
+    pci(tmp_path, "0000:1a:00.0", "0x10de", "0x030200")
+    assert count_gpus(tmp_path) == (0, 1)
+    write(tmp_path, {"proc/driver/nvidia/gpus/0000:1a:00.0/information": "Device Minor: 0"})
+    assert count_gpus(tmp_path) == (1, 1)
 
 
 def test_numa_zones_sort_by_number(tmp_path):

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 
-from .._hardware.gpus import find_gpus
+from .._hardware.gpus import count_gpus
 from .._probe.patience import Skip
 from .._probe.reading import Reading
 from .._slurm.wording import count, grouped
@@ -37,10 +36,7 @@ class Cards(Reading):
 
 def observe(_host: Host) -> Cards:
     """Counts the GPUs on the PCI bus, and those that have a device file."""
-    gpus = find_gpus()
-    # A container or a sandbox may show neither the bus nor the driver, and Slurm goes by the files alone.
-    served = sum(bool(gpu.device) for gpu in gpus) if gpus else len(list(Path("/dev").glob("nvidia[0-9]*")))
-    return Cards(served, len(gpus))
+    return Cards(*count_gpus())
 
 
 def judge(cards: dict[str, Cards], seen: Seen) -> Judgement:

@@ -59,23 +59,12 @@ class HookAudit(Reading):
 
 def observe(site: Site) -> HookAudit:
     """Audits the head's copy of each hook. The playbooks read the nodes' hooks on a node instead."""
-    named = {
-        hook: [hook_path(hook, path, site.slurm.conf or "") for path in paths if "/trimtab/" not in path]
-        for hook, paths in site.seen.hooks.items()
-    }
-    found = within(
-        AUDIT_SECONDS, lambda: audit(hooks_from([], named), Size(max(len(site.seen.nodes), 1), 1), [], read_all)
-    )
-    return HookAudit.of(
-        [
-            found.value
-            or {
-                "msg": f"{found.error}; playbooks/audit.yml has the parser"
-                if "tree_sitter" in found.error
-                else found.error
-            }
-        ]
-    )
+    seen, conf = site.seen, site.slurm.conf or ""
+    named = {hook: [hook_path(hook, path, conf) for _hook, path in seen.own_hooks(hook)] for hook in seen.hooks}
+    size = Size(max(len(seen.nodes), 1), 1)
+    found = within(AUDIT_SECONDS, lambda: audit(hooks_from([], named), size, [], read_all))
+    hint = "; playbooks/audit.yml has the parser" if "tree_sitter" in found.error else ""
+    return HookAudit.of([found.value or {"msg": found.error + hint}])
 
 
 def judge(found: HookAudit, seen: Seen) -> Judgement:

@@ -146,7 +146,7 @@ def _explain(rungs: list[Rung], phase: str, seen: Seen) -> Finding:
             [f"Slurm is slow to {_DELAYS[phase]}"],
         )
         return finding
-    own = [(hook, path) for hook in hooks.PHASES[phase] for path in seen.hooks.get(hook, ()) if "/trimtab/" not in path]
+    own = seen.own_hooks(*hooks.PHASES[phase])
     if growing and not few:
         suspects = " and ".join(map(" ".join, own)) or "the SPANK plugins in plugstack.conf"
         return RPC_FLOOD.on(top.nodes, *evidence, wide=True, hooks=suspects)

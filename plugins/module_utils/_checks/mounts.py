@@ -6,9 +6,8 @@ import errno
 import os
 import re
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from .._hardware.mounts import Mount, parse_mountinfo, read_mounts
+from .._hardware.mounts import Mount, read_mounts
 from .._probe.patience import attempt, each_within
 from .._probe.reading import Reading
 from .._slurm.wording import count, grouped, hosts
@@ -50,7 +49,7 @@ class Mounted(Reading):
 
 def observe(_host: Host) -> dict[str, Mounted]:
     """Reads the mount table, and asks each shared mount for its free space, as df does."""
-    table = attempt(lambda: parse_mountinfo(os.fsdecode(Path("/proc/1/mountinfo").read_bytes()))).value or read_mounts()
+    table = attempt(lambda: read_mounts("1")).value or read_mounts()
     on_demand = tuple(f"{mount.mountpoint}/" for mount in table if mount.fstype == "autofs")
     own = {mount.mountpoint: mount for mount in table if mount.shared or not _SYSTEM.match(mount.mountpoint)}
     kept = dict([item for item in own.items() if not f"{item[0]}/".startswith(on_demand)][:MOST_MOUNTS])

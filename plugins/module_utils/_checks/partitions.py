@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from .._probe.patience import Skip
 from .._probe.reading import Reading
-from .._slurm.hostlist import expand
+from .._slurm.controller import names_in
 from .._slurm.listing import parse_minutes
 from .._slurm.wording import count, grouped, hosts
 from .engine.check import HeadCheck
@@ -67,8 +67,7 @@ def observe(site: Site) -> Members:
     """Reads each partition's state and nodes from slurmctld."""
     if site.seen.controller_error:
         raise Skip(site.seen.no_jobs)
-    listed = {name: found.get("Nodes", "") for name, found in site.seen.partitions.items()}
-    members = {name: [] if nodes in ("", "(null)") else expand(nodes) for name, nodes in listed.items()}
+    members = {name: names_in(found.get("Nodes", "")) for name, found in site.seen.partitions.items()}
     return Members(members, site.request.partition, bool(site.request.reservation))
 
 

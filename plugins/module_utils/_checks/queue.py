@@ -77,7 +77,7 @@ def _ask(site: Site) -> Queue:
         site.slurm, ("JobID", "State", "EndTime", "NodeList", "Reason", "UserName"), "--states=all", timeout=30
     )
     completing = [
-        Completing(row["JobID"], expand(row["NodeList"]) if row["NodeList"] else [], time.time() - int(row["EndTime"]))
+        Completing(row["JobID"], expand(row["NodeList"]), time.time() - int(row["EndTime"]))
         for row in rows
         if row["State"] == "COMPLETING" and row["EndTime"].isdecimal()
     ]
@@ -90,12 +90,7 @@ def _ask(site: Site) -> Queue:
 
 
 def judge(queue: Queue, seen: Seen) -> Judgement:
-    epilogs = [
-        f"the {hook} {path}"
-        for hook in ("Epilog", "EpilogSlurmctld")
-        for path in seen.hooks.get(hook, ())
-        if "/trimtab/" not in path
-    ]
+    epilogs = [f"the {hook} {path}" for hook, path in seen.own_hooks("Epilog", "EpilogSlurmctld")]
     suspect = " or ".join([*epilogs, "a process that cannot be killed"])
     for one in queue.completing[:20]:
         # A job that ignores SIGTERM has KillWait. Where a node shows what holds it, that check speaks sooner.

@@ -35,6 +35,17 @@ def find_gpus(root: Path = Path("/")) -> list[Gpu]:
     return [found[address] for address in sorted(found)]
 
 
+def count_gpus(root: Path = Path("/")) -> tuple[int, int]:
+    """How many a job could be given, and how many are on the bus.
+
+    A container or a sandbox may show neither the bus nor the driver, and Slurm goes by the device files alone. Such a
+    file has no model and no address, and a prolog may have made it with nothing behind it, so `find_gpus` omits it.
+    """
+    if gpus := find_gpus(root):
+        return sum(bool(gpu.device) for gpu in gpus), len(gpus)
+    return len(list(root.glob("dev/nvidia[0-9]*"))), 0
+
+
 def _pci_id(slot: Path) -> str:
     return ":".join(attribute(slot / part).removeprefix("0x") for part in ("vendor", "device"))
 

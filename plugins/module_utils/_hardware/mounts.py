@@ -51,8 +51,8 @@ def parse_mountinfo(text: str) -> list[Mount]:
     return mounts
 
 
-def read_mounts() -> list[Mount]:
-    return parse_mountinfo(os.fsdecode(Path("/proc/self/mountinfo").read_bytes()))
+def read_mounts(process: str = "self") -> list[Mount]:
+    return parse_mountinfo(os.fsdecode(Path("/proc", process, "mountinfo").read_bytes()))
 
 
 def mount_at(path: Path, mounts: list[Mount]) -> Mount:

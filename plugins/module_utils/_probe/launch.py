@@ -9,7 +9,7 @@ from typing import Any
 
 from .._base.errors import TrimtabError
 from .._slurm import controller
-from .._slurm.hostlist import compress, expand
+from .._slurm.hostlist import compress
 from .._slurm.install import Slurm
 from .._topology.live import live_layout
 from .job import Outcome, Placement, run_job
@@ -33,7 +33,7 @@ def reserved_nodes(slurm: Slurm, reservation: str | None, timeout: float) -> set
     done = slurm.run("scontrol", "--oneliner", "show", "--", "reservation", reservation, timeout=timeout, check=False)
     if not (found := re.search(r" Nodes=(\S*)", done.stdout)):
         raise TrimtabError(f"cannot use the reservation {reservation}: {(done.stdout + done.stderr).strip()}")
-    return set() if found[1] in ("", "(null)") else set(expand(found[1]))
+    return set(controller.names_in(found[1]))
 
 
 def why_no_nodes(choice: Choice) -> str:

@@ -8,13 +8,14 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from .._base.machine import uids
 from .._slurm.submit import STAND_INS, ordinary_user
 
 
 def submitters(given: str | None, hooks: Mapping[str, list[str]]) -> list[str]:
     if given or os.geteuid():
         return [given or pwd.getpwuid(os.geteuid()).pw_name]
-    return list(filter(exists, users_to_try(ordinary_user(), hooks, users_with_processes())))
+    return list(uids(users_to_try(ordinary_user(), hooks, users_with_processes())))
 
 
 def users_to_try(login: str | None, hooks: Mapping[str, list[str]], busy: Collection[str]) -> list[str]:
@@ -30,10 +31,3 @@ def users_with_processes() -> set[str]:
         with suppress(OSError, KeyError, IndexError):
             found.add(pwd.getpwuid(int(status.read_bytes().split(b"\nUid:")[1].split()[0])).pw_name)
     return found
-
-
-def exists(user: str) -> bool:
-    try:
-        return bool(pwd.getpwnam(user))
-    except KeyError:
-        return False

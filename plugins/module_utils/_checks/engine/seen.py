@@ -87,6 +87,10 @@ class Seen(Reading):
         named = [(key.partition("[")[0], value) for key, value in self.settings.items() if value != "(null)"]
         return {hook: paths for hook in HOOKS if (paths := [value for key, value in named if key == hook.lower()])}
 
+    def own_hooks(self, *keys: str) -> list[tuple[str, str]]:
+        """The key and the path of each of these hooks that is the site's, and not Trimtab's."""
+        return [(key, path) for key in keys for path in self.hooks.get(key, ()) if "/trimtab/" not in path]
+
     @property
     def controllers(self) -> list[tuple[str, str]]:
         """The name of each, primary first, and the address that slurm.conf gives for it, if any."""
