@@ -108,12 +108,7 @@ def main() -> None:
             numa_zones=[asdict(zone) for zone in find_zones()],
             gpus=[asdict(gpu) for gpu in find_gpus()],
             shared_mounts=[
-                {
-                    "mountpoint": mount.mountpoint,
-                    "fstype": mount.fstype,
-                    "source": mount.source,
-                    "options": mount.options,
-                }
+                {key: getattr(mount, key) for key in ("mountpoint", "fstype", "source", "options")}
                 for mount in read_mounts()
                 if mount.shared
             ],

@@ -39,14 +39,8 @@ def observe(site: Site) -> Enrolled:
     settings = site.seen.settings
     if "associations" not in settings.get("accountingstorageenforce", ""):
         raise Skip("associations are not enforced")
-    query = (
-        "--noheader",
-        "--parsable2",
-        "list",
-        "associations",
-        f"cluster={settings.get('clustername', '')}",
-        "format=user",
-    )
+    cluster = settings.get("clustername", "")
+    query = ("--noheader", "--parsable2", "list", "associations", f"cluster={cluster}", "format=user")
     if (printed := attempt(lambda: site.slurm.run("sacctmgr", *query, timeout=10).stdout).value) is None:
         raise Skip("slurmdbd does not answer")
     users = set(printed.lower().split()) - {"root"}

@@ -16,6 +16,7 @@ from .engine.seen import Seen
 from .engine.site import Site
 
 MOST_NODES = 8
+_NOT_FAILED = ("", "PENDING", "RUNNING", "COMPLETING", "CONFIGURING", "COMPLETED")
 FAILS = Rule(
     "batch-failed",
     FAILED,
@@ -52,14 +53,7 @@ def observe(site: Site) -> dict[str, BatchJob]:
 def judge(jobs: dict[str, BatchJob], seen: Seen) -> Judgement:
     """One that was refused, or still waited or ran at its limit, met the site's policy or a slow hook."""
     for node, job in jobs.items():
-        if "requeued" in job.reason or job.state not in (
-            "",
-            "PENDING",
-            "RUNNING",
-            "COMPLETING",
-            "CONFIGURING",
-            "COMPLETED",
-        ):
+        if "requeued" in job.reason or job.state not in _NOT_FAILED:
             yield from logs.explain(seen, [node], seen.started)
             yield FAILS.on([node], f"Job {job.job} on {node} ended as {job.state} ({job.reason}).", user=seen.user)
     if not (done := [node for node, job in jobs.items() if job.state == "COMPLETED"]):

@@ -54,15 +54,13 @@ def observe(_host: Host) -> list[Share]:
 
 
 def judge(shares: dict[str, list[Share]], seen: Seen) -> Judgement:
-    head = {
-        name.lower().rstrip(".") for name in (seen.head, *seen.addresses, *(name for name, _at in seen.controllers[:1]))
-    }
+    primary = [name for name, _address in seen.controllers[:1]]
+    head = {name.lower().rstrip(".") for name in (seen.head, *seen.addresses, *primary)}
     risks: dict[tuple[str, str, Rule], list[str]] = {}
     for host, share in ((host, share) for host, found in shares.items() for share in found):
         if limit := _negative_cache(share):
-            risks.setdefault((share.mountpoint, limit, NFS_CACHES if share.fstype in _NFS else FUSE_CACHES), []).append(
-                host
-            )
+            rule = NFS_CACHES if share.fstype in _NFS else FUSE_CACHES
+            risks.setdefault((share.mountpoint, limit, rule), []).append(host)
         if len(seen.nodes) >= LARGE_CLUSTER and host != seen.head and _is_home_from(share, head):
             risks.setdefault((share.mountpoint, "", HOME_ON_HEAD), []).append(host)
     for (mount, limit, rule), nodes in risks.items():

@@ -16,6 +16,7 @@ SKEW = Rule(
     "The clock is off on {nodes}.",
     "Run `timedatectl` on {node}, and start chrony or systemd-timesyncd.",
 )
+PAST_MUNGE = replace(SKEW, severity=FAILED, stops_jobs=True, explains=("slurmd-refuses", "credential-untimely"))
 MUNGE_SECONDS = 300
 
 
@@ -35,11 +36,7 @@ def judge(_times: dict[str, float], seen: Seen) -> Judgement:
     if nodes := [name for name in off if abs(off[name]) > limit]:
         far = max(nodes, key=lambda name: abs(off[name]))
         alike = len(nodes) == len(off) > 2 and max(off.values()) - min(off.values()) < limit
-        rule = (
-            SKEW
-            if abs(off[far]) < MUNGE_SECONDS
-            else replace(SKEW, severity=FAILED, stops_jobs=True, explains=("slurmd-refuses", "credential-untimely"))
-        )
+        rule = SKEW if abs(off[far]) < MUNGE_SECONDS else PAST_MUNGE
         yield rule.on(
             [seen.head] if alike else nodes,
             f"{far} is at least {abs(off[far]):.1f} s {'ahead of' if off[far] > 0 else 'behind'} the head node.",

@@ -141,20 +141,17 @@ def _ask_slurmd(site: Site, lines: list[str]) -> str:
 
 def judge(greetings: dict[str, Greeting], seen: Seen) -> Judgement:
     rejecting = [name for name, greeting in greetings.items() if greeting.answer == "rejects"]
-    untimely = [
-        found for found in logs.explain(seen, rejecting, seen.started) if found.rule.id == "credential-untimely"
-    ]
+    logged = logs.explain(seen, rejecting, seen.started)
+    untimely = [found for found in logged if found.rule.id == "credential-untimely"]
     yield from (replace(found, rule=replace(found.rule, stops_jobs=True, symptom=False)) for found in untimely)
     unexplained = {name: one for name, one in greetings.items() if not any(name in found.nodes for found in untimely)}
-    for (answer, said), nodes in grouped(
-        unexplained, lambda one: one.answer != "open" and (one.answer, one.said)
-    ).items():
+    unwell = grouped(unexplained, lambda one: one.answer != "open" and (one.answer, one.said))
+    for (answer, said), nodes in unwell.items():
         unnoticed = [name for name in nodes if not (seen.nodes[name].broken or seen.controller_error)]
         sign = f"port {seen.nodes[nodes[0]].port} {_SIGNS[answer]}" if answer in _SIGNS else f"slurmd's status: {said}"
         warning = f"Slurm has not noticed, and will send jobs to {hosts(unnoticed)}." if unnoticed else ""
-        yield _PORTS[answer].on(
-            nodes, f"From the head node, {sign}.", warning, **{"other": said} if answer == "other" else {}
-        )
+        words = {"other": said} if answer == "other" else {}
+        yield _PORTS[answer].on(nodes, f"From the head node, {sign}.", warning, wide=False, **words)
     for name, node in seen.nodes.items():
         if node.broken or re.search("ResumeTimeout|reboot timed out", node.reason):  # Slurm powers such a node down.
             yield from _taken_out(name, node, name in greetings and greetings[name].answer == "open", seen)

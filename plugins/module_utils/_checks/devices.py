@@ -27,18 +27,14 @@ AT_NEXT_START = replace(MISSING, severity=WARNING, stops_jobs=False, explains=()
 
 def observe(host: Host) -> list[str]:
     """Looks for each File= of the node's own lines in gres.conf, for the kinds in GresTypes."""
-    if not host.node or not (
-        text := attempt(lambda: host.config.path.with_name("gres.conf").read_text(errors="replace")).value
-    ):
+    text = attempt(lambda: host.config.path.with_name("gres.conf").read_text(errors="replace")).value
+    if not (host.node and text):
         raise Skip("no node that was seen has a gres.conf")
     files, kinds = [], host.setting("GresTypes").lower().split(",")
     for row in text.split("\n"):
         fields = {key.lower(): value.strip('"') for key, value in re.findall(r"(\w+)=(\S+)", row.partition("#")[0])}
-        if (
-            "file" in fields
-            and fields.get("name", "").lower() in kinds
-            and host.node in expand(fields.get("nodename", host.node))
-        ):
+        has_files = "file" in fields and fields.get("name", "").lower() in kinds
+        if has_files and host.node in expand(fields.get("nodename", host.node)):
             files += expand(fields["file"])
     return [path for path in files if not host.outside(path).exists()]
 
@@ -49,9 +45,8 @@ def judge(missing: dict[str, list[str]], seen: Seen) -> Judgement:
         if paths:
             serving = host in greetings and greetings[host].answer == "open"
             lines = [line for line in logs.logged(seen, host, "slurmd", 0) if paths[0] in line.text]
-            yield (AT_NEXT_START if serving else MISSING).on(
-                [host], *(logs.quote(host, "slurmd", line) for line in lines[-2:]), path=paths[0]
-            )
+            quotes = [logs.quote(host, "slurmd", line) for line in lines[-2:]]
+            yield (AT_NEXT_START if serving else MISSING).on([host], *quotes, path=paths[0])
     yield f"the device files of gres.conf exist on {count(len(missing), 'node')}"
 
 

@@ -83,13 +83,8 @@ def judge(found: Reads, _seen: Seen) -> Judgement:
         evidence, others = f"{path}: {next(iter(said.values()))}.", len(reads) - len(said)
         if not others and kind in _OF_THE_FILE:
             alike = "Every node sees the same, so it is the file and not a node." if len(reads) > 1 else ""
-            yield BAD.on(
-                said,
-                evidence,
-                alike,
-                path=path,
-                state=kind if kind in ("truncated", "missing", "incomplete") else "damaged",
-            )
+            state = kind if kind in ("truncated", "missing", "incomplete") else "damaged"
+            yield BAD.on(said, evidence, alike, path=path, state=state)
         else:
             sound = f"{count(others, 'other node')} found no such fault." if others else ""
             yield (CUT_THERE if kind == "truncated" else UNREADABLE).on(said, evidence, sound, path=path)

@@ -74,12 +74,8 @@ def _detail(path: Path) -> str:
 def _wanted(host: Host) -> Iterator[tuple[str, str, str, int]]:
     yield "munge's socket folder", str(host.munge_socket.parent), "nobody", ENTER
     if host.is_controller:
-        yield (
-            "StateSaveLocation",
-            host.setting("StateSaveLocation", "/var/spool"),
-            host.setting("SlurmUser", "root"),
-            WRITE,
-        )
+        slurm_user = host.setting("SlurmUser", "root")
+        yield "StateSaveLocation", host.setting("StateSaveLocation", "/var/spool"), slurm_user, WRITE
     if host.node:
         yield "SlurmdSpoolDir", host.expanded(host.setting("SlurmdSpoolDir", "/var/spool/slurmd")), "root", WRITE
         yield from (("The jobs' temporary folder", path, "nobody", WRITE) for path in ("/tmp", "/dev/shm"))
@@ -118,13 +114,8 @@ def judge(found: dict[str, list[Folder]], seen: Seen) -> Judgement:
     for host, folders in found.items():
         for folder in folders:
             rule = HOME_UNFIT if folder.user else LOG_UNFIT if "log folder" in folder.what else UNFIT
-            finding = rule.on(
-                [host],
-                folder.detail and f"On {host} it has {folder.detail}.",
-                what=folder.what,
-                path=folder.path,
-                problem=folder.problem,
-            )
+            evidence = folder.detail and f"On {host} it has {folder.detail}."
+            finding = rule.on([host], evidence, what=folder.what, path=folder.path, problem=folder.problem)
             # A home that no node has may be an admin's, who submits from elsewhere.
             nowhere = folder.problem == MISSING and (host not in nodes or homeless[folder.user] == len(nodes))
             if not folder.user or not nowhere:

@@ -47,30 +47,22 @@ def observe(host: Host) -> list[Holder]:
         line = _ancestry(process, host.processes)
         if not any(one.name.startswith("slurm") for one in line):
             continue
-        step = next(
-            filter(None, (re.match(r"slurmstepd: \[(\d+)", one.command) for one in line if one.name == "slurmstepd")),
-            None,
-        )
-        hook = next(
-            (
-                f"the {key} {word}"
-                for word in process.command.split()[:3]
-                for path, key in hooks.items()
-                if PurePosixPath(word).match(path)
-            ),
-            "",
-        )
+        titles = (re.match(r"slurmstepd: \[(\d+)", one.command) for one in line if one.name == "slurmstepd")
+        step, hook = next(filter(None, titles), None), _hook_run_by(process, hooks)
         if hook or (step and process.state in "DTt"):
             job = step[1] if step else process.variable("SLURM_JOB_ID")
             trouble = "waits for I/O and cannot be killed" if process.state == "D" else "is stopped"
-            found.append(
-                Holder(
-                    job,
-                    hook or f"{process.name}, which {trouble},",
-                    f"{process.pid} ({process.name}), in state {process.state}",
-                )
-            )
+            what = hook or f"{process.name}, which {trouble},"
+            found.append(Holder(job, what, f"{process.pid} ({process.name}), in state {process.state}"))
     return found[:MOST]
+
+
+def _hook_run_by(process: Process, hooks: Mapping[str, str]) -> str:
+    for word in process.command.split()[:3]:
+        for pattern, key in hooks.items():
+            if PurePosixPath(word).match(pattern):
+                return f"the {key} {word}"
+    return ""
 
 
 def _ancestry(process: Process, processes: Mapping[int, Process]) -> list[Process]:

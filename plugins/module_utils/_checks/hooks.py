@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._hook_audit.audit import audit, hooks_from
-from .._hook_audit.findings import Size
+from .._hook_audit.findings import CALL_RULES, Size
 from .._hooks.paths import hook_path
 from .._hooks.scripts import read_all
 from .._probe.patience import Skip, within
@@ -47,11 +47,7 @@ class HookAudit(Reading):
     def of(cls, results: Sequence[Mapping[str, Any]]) -> HookAudit:
         """From results of prolog_audit, which may have failed."""
         found = [finding for result in results for finding in result.get("findings", ())]
-        calls = [
-            f
-            for f in found
-            if f["severity"] == "critical" and f["rule"] in ("controller-rpc", "cloud-api", "dns", "network")
-        ]
+        calls = [f for f in found if f["severity"] == "critical" and f["rule"] in CALL_RULES]
         gaps = [result["msg"] for result in results if "msg" in result and "findings" not in result]
         gaps += [f"{f['path']}: {f['message']}" for f in found if f["rule"] in ("missing-hook", "not-analysed")]
         return cls([Call(**{key: call[key] for key in Call.__annotations__}) for call in calls], gaps)
@@ -86,18 +82,8 @@ def flood(calls: list[Call], nodes: list[str], harm: str, *evidence: str) -> Fin
     places = "; ".join(f"{path}, line{'s' * (len(at) > 1)} {', '.join(map(str, at))}" for path, at in lines.items())
     tagger = " The tagger does the same tagging once per job." * any(call.replaced_by_tagger for call in calls)
     quoted = [f"Line {call.line} of {call.path}: {call.message}" for call in calls[:6]]
-    first = calls[0]
-    return FLOOD.on(
-        nodes,
-        *evidence,
-        *quoted,
-        wide=bool(nodes),
-        hook=first.hook,
-        path=first.path,
-        harm=harm,
-        places=places,
-        tagger=tagger,
-    )
+    words = {"hook": calls[0].hook, "path": calls[0].path, "harm": harm, "places": places, "tagger": tagger}
+    return FLOOD.on(nodes, *evidence, *quoted, wide=bool(nodes), **words)
 
 
 CHECK = HeadCheck("hooks", "Hook", observe, judge, (FLOOD,))

@@ -72,18 +72,11 @@ def judge(found: dict[str, Accounts], seen: Seen) -> Judgement:
     usual, odd = seen.odd_ones(uids)
     for host in odd:
         rule = SLURM_UID if uids[host] else NO_SLURM_USER
-        yield rule.on(
-            [host],
-            f"`id {head.slurm_user}` on {host}: {uids[host] or 'no such user'}.",
-            wide=host == seen.head,
-            user=head.slurm_user,
-            own=uids[host],
-            usual=usual,
-        )
+        evidence = f"`id {head.slurm_user}` on {host}: {uids[host] or 'no such user'}."
+        yield rule.on([host], evidence, wide=host == seen.head, user=head.slurm_user, own=uids[host], usual=usual)
     for user, ids in head.users.items():
-        yield from _user(
-            user, ids, {host: one.users.get(user, "") for host, one in found.items() if host in seen.nodes}, seen
-        )
+        on_nodes = {host: one.users.get(user, "") for host, one in found.items() if host in seen.nodes}
+        yield from _user(user, ids, on_nodes, seen)
     yield f"SlurmUser and {count(len(head.users), 'user')} have the same ids on {count(len(found), 'host')}"
 
 

@@ -141,10 +141,8 @@ def _explain(rungs: list[Rung], phase: str, seen: Seen) -> Finding:
                 "The ladder stopped at its first node, where calls do not multiply yet: that node may be slow."
             )
         finding = hooks.flood(floods, top.nodes, harm, *evidence)
-        finding.rule, finding.symptoms = (
-            replace(hooks.FLOOD, certain=top.size > 1),
-            [f"Slurm is slow to {_DELAYS[phase]}"],
-        )
+        finding.rule = replace(hooks.FLOOD, certain=top.size > 1)
+        finding.symptoms = [f"Slurm is slow to {_DELAYS[phase]}"]
         return finding
     own = seen.own_hooks(*hooks.PHASES[phase])
     if growing and not few:
@@ -165,9 +163,8 @@ def _slow(top: Rung, phase: str, late: list[str], own: list[tuple[str, str]], ev
     if phase == "launch" and not top.slow and not top.timed_out:
         return NO_TASKS.on(late, top.reason)
     if not own:
-        return (SLOW_LAUNCH if phase == "launch" else SLOW_RELEASE).on(
-            late, *evidence, delay=_DELAYS[phase], job=top.job_id
-        )
+        rule = SLOW_LAUNCH if phase == "launch" else SLOW_RELEASE
+        return rule.on(late, *evidence, delay=_DELAYS[phase], job=top.job_id)
     if phase == "launch":
         rule, aside = SLOW_PROLOG, "A loaded node, a slow lookup of the user or a hung mount would look the same."
     else:

@@ -141,9 +141,8 @@ def observe(host: Host) -> dict[str, list[Line]]:
             continue
         lines = attempt(partial(_from_file, host.log_file(daemon))).value
         if lines is None or not unit.sound:
-            lines = sorted(
-                [*(lines or ()), *(attempt(partial(_from_journal, daemon)).value or ())], key=lambda line: line.at
-            )
+            journal = attempt(partial(_from_journal, daemon)).value or []
+            lines = sorted([*(lines or ()), *journal], key=lambda line: line.at)
         latest = {re.sub(r"\d+", "", line.text): line for line in lines}
         found[daemon] = sorted(latest.values(), key=lambda line: line.at)[-LINES_KEPT:]
         for line in found[daemon]:
@@ -169,12 +168,11 @@ def _from_file(path: Path | None) -> list[Line]:
 
 
 def _from_journal(unit: str) -> list[Line]:
-    printed = run(
-        ["journalctl", "--quiet", "--output=short-unix", "--lines=200", f"--unit={unit}"], timeout=3, check=False
-    )
-    rows = re.findall(r"^([\d.]+) \S+ (\S+): (?:(?:slurm\w+|munged): )?(.*)", printed.stdout, re.MULTILINE)
+    argv = ["journalctl", "--quiet", "--output=short-unix", "--lines=200", f"--unit={unit}"]
+    printed = run(argv, timeout=3, check=False)
+    rows = re.findall(r"^([\d.]+) \S+ \S+: (?:(?:slurm\w+|munged): )?(.*)", printed.stdout, re.MULTILINE)
     of_systemd = re.compile(r"Failed (at step|to (locate|execute))|OOM killer|error while loading")
-    return [Line(float(at), text) for at, _who, text in rows if _tells(text) or of_systemd.search(text)]
+    return [Line(float(at), text) for at, text in rows if _tells(text) or of_systemd.search(text)]
 
 
 def _tells(row: str) -> bool:

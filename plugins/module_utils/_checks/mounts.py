@@ -71,13 +71,11 @@ def judge(tables: dict[str, dict[str, Mounted]], seen: Seen) -> Judgement:
     for host, table in tables.items():
         for path, mount in table.items():
             if mount.problem:
-                yield (FULL if mount.problem == "is full" else DEAD).on(
-                    [host], f"Its source is {mount.source}.", mount=path, problem=mount.problem
-                )
+                rule = FULL if mount.problem == "is full" else DEAD
+                yield rule.on([host], f"Its source is {mount.source}.", mount=path, problem=mount.problem)
     # Nodes of other partitions may differ on purpose.
-    for peers in grouped(
-        {name: node for name, node in seen.nodes.items() if name in tables}, lambda n: n.partitions or "-"
-    ).values():
+    nodes = {name: node for name, node in seen.nodes.items() if name in tables}
+    for peers in grouped(nodes, lambda node: node.partitions or "-").values():
         for path, head in tables.get(seen.head, {}).items():
             having = {name: tables[name][path] for name in peers if path in tables[name]}
             if 2 * sum(one.shared or one.source == head.source for one in having.values()) < len(peers):

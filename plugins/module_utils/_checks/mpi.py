@@ -94,11 +94,8 @@ def judge(found: Sums, _seen: Seen) -> Judgement:
         return
     first = sums[nodes[0]]
     if first.ranks != len(nodes):
-        yield APART.on(
-            nodes,
-            f"{count(len(nodes), 'task')} made a world of {first.ranks} under --mpi={found.kind}.",
-            kind=found.kind,
-        )
+        evidence = f"{count(len(nodes), 'task')} made a world of {first.ranks} under --mpi={found.kind}."
+        yield APART.on(nodes, evidence, kind=found.kind)
     elif wrong := [name for name in nodes if sums[name].wrong]:
         yield WRONG.on(wrong, f"{count(sums[wrong[0]].wrong, 'sum')} on {wrong[0]} differ from the exact result.")
     if unused := [name for name, one in sums.items() if one.rdma and one.interface not in (None, *one.rdma)]:

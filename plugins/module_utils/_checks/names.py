@@ -5,7 +5,7 @@ from __future__ import annotations
 import socket
 import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 
 from .._probe.patience import Skip
@@ -69,12 +69,8 @@ def observe(host: Host) -> dict[str, Lookup]:
     peers = [line.get("NodeHostname", name) for name, line in host.neighbours[: host.question.neighbours]]
     wanted = list(dict.fromkeys([host.name, *(name for name, _address in host.controllers[:1]), *peers]))
     pool = ThreadPoolExecutor(4)
-    lookups, deadline = (
-        {name: pool.submit(_resolve, name, host.name) for name in wanted},
-        time.monotonic() + LOOKUP_SECONDS,
-    )
-    while not all(lookup.done() for lookup in lookups.values()) and time.monotonic() < deadline:
-        time.sleep(0.002)
+    lookups = {name: pool.submit(_resolve, name, host.name) for name in wanted}
+    wait(lookups.values(), LOOKUP_SECONDS)
     return {name: lookup.result() if lookup.done() else Lookup(LOOKUP_SECONDS) for name, lookup in lookups.items()}
 
 
@@ -115,12 +111,8 @@ def judge(lookups: dict[str, dict[str, Lookup]], seen: Seen) -> Judgement:
 def _misled(lookups: dict[str, dict[str, Lookup]], seen: Seen) -> Judgement:
     """An address that all hosts have for a name, and at which nothing is shut, may be translated on the way."""
     reaches, given = seen.by_host(ports.CHECK), defaultdict[str, set[str]](set)
-    shut = {
-        one.target
-        for reach in reaches.values()
-        for one in reach.knocks
-        if one.answer == "silent" and one.kind != "srun"
-    }
+    knocks = (one for reach in reaches.values() for one in reach.knocks)
+    shut = {one.target for one in knocks if one.answer == "silent" and one.kind != "srun"}
     answered = [
         (node, name, one)
         for node, found in lookups.items()
@@ -130,17 +122,12 @@ def _misled(lookups: dict[str, dict[str, Lookup]], seen: Seen) -> Judgement:
     for _node, name, lookup in answered:
         given[name].add(lookup.address)
     for node, name, lookup in answered:
-        if lookup.address.startswith("127."):
+        address = lookup.address
+        if address.startswith("127."):
             if lookup.own and len(seen.nodes) > 1:
-                yield LOOPBACK.on(
-                    [node], f"`getent hosts {name}` on {node} gives {lookup.address}.", address=lookup.address
-                )
-        elif (
-            name in reaches and lookup.address not in reaches[name].addresses and (len(given[name]) > 1 or name in shut)
-        ):
-            yield WRONG.on(
-                [node], f"{name} has {', '.join(reaches[name].addresses)}.", name=name, address=lookup.address
-            )
+                yield LOOPBACK.on([node], f"`getent hosts {name}` on {node} gives {address}.", address=address)
+        elif name in reaches and address not in reaches[name].addresses and (len(given[name]) > 1 or name in shut):
+            yield WRONG.on([node], f"{name} has {', '.join(reaches[name].addresses)}.", name=name, address=address)
 
 
 CHECK = HostCheck("names", "Name", observe, judge, (NO_HEAD, NO_PEER, LOOPBACK, WRONG, SLOW))

@@ -89,11 +89,8 @@ def judge(members: Members, seen: Seen) -> Judgement:
             yield EMPTY.on([seen.head], name=name)
     if len(seen.partitions) == 1 and not defaults and seen.settings.get("jobsubmitplugins", "(null)") == "(null)":
         yield NO_DEFAULT.on([seen.head], name=next(iter(seen.partitions)))
-    if (
-        seen.nodes
-        and not members.in_reservation
-        and all(re.search("reserved|maintenance", node.state) for node in seen.nodes.values())
-    ):
+    reserved = all(re.search("reserved|maintenance", node.state) for node in seen.nodes.values())
+    if seen.nodes and reserved and not members.in_reservation:
         yield RESERVED.on(seen.nodes)
     yield f"{count(len(members.nodes), 'partition')}, and each that is up has a working node"
 

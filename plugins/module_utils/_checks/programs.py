@@ -59,9 +59,8 @@ def observe(host: Host) -> list[Flaw]:
     """Reads the mode and first line of each hook where it runs, and of the shells, srun and slurmstepd."""
     users = dict(_ON_NODES) if host.node else {}
     if host.is_controller:
-        users.update(
-            dict.fromkeys(_ON_CONTROLLERS, host.setting("SlurmUser", "root")), SrunProlog="nobody", SrunEpilog="nobody"
-        )
+        users.update(dict.fromkeys(_ON_CONTROLLERS, host.setting("SlurmUser", "root")))
+        users.update(SrunProlog="nobody", SrunEpilog="nobody")
     flaws = []
     for key, user in users.items():
         for line in host.config.all(key):
@@ -78,9 +77,8 @@ def observe(host: Host) -> list[Flaw]:
         usable = null.is_char_device() and may("nobody", null, READ | 2)
         flaws.append(Flaw("device", os.devnull, "" if usable else "is not a device that everyone may use"))
     stack = host.config.path.parent / host.setting("PlugStackConfig", "plugstack.conf")
-    required = re.findall(
-        r"^\s*required\s+(/\S+)", attempt(lambda: stack.read_text(errors="replace")).value or "", re.MULTILINE
-    )
+    plugins = attempt(lambda: stack.read_text(errors="replace")).value or ""
+    required = re.findall(r"^\s*required\s+(/\S+)", plugins, re.MULTILINE)
     flaws += [Flaw("SPANK plugin", path, "is missing") for path in required if not Path(path).exists()]
     return [flaw for flaw in flaws if flaw.problem]
 

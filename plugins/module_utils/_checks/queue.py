@@ -73,19 +73,15 @@ def observe(site: Site) -> Queue:
 
 
 def _ask(site: Site) -> Queue:
-    rows = squeue(
-        site.slurm, ("JobID", "State", "EndTime", "NodeList", "Reason", "UserName"), "--states=all", timeout=30
-    )
+    fields = ("JobID", "State", "EndTime", "NodeList", "Reason", "UserName")
+    rows = squeue(site.slurm, fields, "--states=all", timeout=30)
     completing = [
         Completing(row["JobID"], expand(row["NodeList"]), time.time() - int(row["EndTime"]))
         for row in rows
         if row["State"] == "COMPLETING" and row["EndTime"].isdecimal()
     ]
-    held = [
-        row["JobID"]
-        for row in rows
-        if row["State"] == "PENDING" and re.search(r"requeued.held|HoldMaxRequeue", row["Reason"])
-    ]
+    pending = (row for row in rows if row["State"] == "PENDING")
+    held = [row["JobID"] for row in pending if re.search(r"requeued.held|HoldMaxRequeue", row["Reason"])]
     return Queue(len(rows), completing, held, sorted({row["UserName"] for row in rows if row["State"] == "RUNNING"}))
 
 
@@ -95,13 +91,11 @@ def judge(queue: Queue, seen: Seen) -> Judgement:
     for one in queue.completing[:20]:
         # A job that ignores SIGTERM has KillWait. Where a node shows what holds it, that check speaks sooner.
         if one.seconds > seen.limits.release_time + (0 if epilogs else seen.number("killwait", 30)):
-            yield STUCK.on(
-                one.nodes or [seen.head], f"Job {one.job} ended {one.seconds:.0f} s ago.", job=one.job, suspect=suspect
-            )
+            evidence = f"Job {one.job} ended {one.seconds:.0f} s ago."
+            yield STUCK.on(one.nodes or [seen.head], evidence, job=one.job, suspect=suspect)
     if held := queue.thrown_back:
-        yield THROWN_BACK.on(
-            [], f"Job {held[0]} is pending as: launch failed requeued held.", jobs=count(len(held), "job"), job=held[0]
-        )
+        evidence = f"Job {held[0]} is pending as: launch failed requeued held."
+        yield THROWN_BACK.on([], evidence, jobs=count(len(held), "job"), job=held[0])
     if queue.jobs >= seen.number("maxjobcount", 10000):
         yield FULL.on([seen.head], jobs=count(queue.jobs, "job"))
     yield f"none of {count(queue.jobs, 'job')} is stuck"

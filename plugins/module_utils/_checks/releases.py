@@ -33,12 +33,8 @@ def judge(releases: dict[str, str], seen: Seen) -> Judgement:
     for own, nodes in grouped({host: own for host, own in releases.items() if usual and host in seen.nodes}).items():
         server = parse_version(str(usual))
         if not 0 <= releases_behind(server, parse_version(own)) <= most_behind(server):
-            yield APART.on(
-                nodes,
-                "slurmctld serves its own release and the two before it; from 24.11, three.",
-                own=own,
-                usual=usual,
-            )
+            evidence = "slurmctld serves its own release and the two before it; from 24.11, three."
+            yield APART.on(nodes, evidence, own=own, usual=usual)
     yield f"Slurm {' and '.join(sorted(set(releases.values())))} on {count(len(releases), 'host')}"
 
 

@@ -90,15 +90,12 @@ def tagger_rule(problems: list[str]) -> Rule:
 
 
 def judge(services: dict[str, Health], seen: Seen) -> Judgement:
+    away = {name for name, node in seen.nodes.items() if node.away}
     for name, health in services.items():
         if health.problems:
             rule = tagger_rule(health.problems) if name == "tagger" else UNWELL
             yield rule.on([seen.head], *health.problems, name=name, unit=UNITS[name])
-        expected = {
-            node: verdict
-            for node, verdict in health.verdicts.items()
-            if not (node in seen.nodes and seen.nodes[node].away)
-        }
+        expected = {node: verdict for node, verdict in health.verdicts.items() if node not in away}
         for verdict, nodes in grouped(expected).items():
             yield NODE_UNWELL.on(nodes, f"The liveness monitor's verdict is {verdict}.", verdict=verdict)
     yield f"healthy: {', '.join(UNITS[name] for name in services)}"

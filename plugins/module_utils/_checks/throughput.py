@@ -39,9 +39,8 @@ class Speeds(Reading):
 def observe(site: Site) -> Speeds:
     """Takes the speed of the files probe. On its own, a node that only lost the race for the server is fast again."""
     site.only_at_full_level()
-    if not (found := site.seen.of(files.CHECK)) or not (
-        reads := {n: r for n, r in values(found.reads).items() if r.bytes}
-    ):
+    found = site.seen.of(files.CHECK)
+    if not (found and (reads := {name: read for name, read in values(found.reads).items() if read.bytes})):
         raise Skip("no node read any data")
     if (suspects := _slow(reads, site.request.limits.slow_factor)) and site.session.left > files.READ_SECONDS:
         again = site.session.ask(

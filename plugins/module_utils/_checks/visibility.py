@@ -101,9 +101,8 @@ def judge(found: Waits, seen: Seen) -> Judgement:
         name: answer.error or "a new file never arrives" for name, answer in found.waits.items() if name not in waits
     }
     yield from (BROKEN.on(nodes, error, folder=found.folder) for error, nodes in grouped(failed).items())
-    if stale := [
-        name for name, wait in waits.items() if wait.seconds is None or wait.seconds > seen.limits.visibility_time
-    ]:
+    limit = seen.limits.visibility_time
+    if stale := [name for name, wait in waits.items() if wait.seconds is None or wait.seconds > limit]:
         longest = max((waits[name] for name in stale), key=lambda wait: wait.waited)
         took = f"{'over ' if longest.seconds is None else ''}{longest.waited:.0f} s"
         evidence = [f"A file made on the head node stayed invisible for {took}, though the server had it."]

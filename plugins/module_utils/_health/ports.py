@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -102,9 +103,8 @@ class Ports:
                 rises.popleft()
             risen = sum(more for _at, more in rises)
             # One burst, as when a cable is plugged in, is no pattern.
-            grave = len(rises) >= FLAPS and risen >= {"link_downed": FLAPS, "symbol_error": SYMBOL_ERRORS}.get(
-                name, 1e99
-            )
+            too_many = {"link_downed": FLAPS, "symbol_error": SYMBOL_ERRORS}.get(name, math.inf)
+            grave = len(rises) >= FLAPS and risen >= too_many
             if risen and port.name in self._best:
                 yield name.replace("_", "-"), INSPECT if grave else WATCH, f"{name} rose by {risen} within an hour", 0
             elif name == "link_downed" and count >= MANY_FLAPS and port.active:

@@ -23,6 +23,8 @@ HOOKS = {
 }
 _WITHOUT_PATH = {"Prolog", "Epilog", "PrologSlurmctld", "EpilogSlurmctld"}  # The others get the user's environment.
 SEVERITIES = ("info", "warning", "critical")
+# The rules for a call that leaves the node, each with the noun for one.
+CALL_RULES = {"controller-rpc": "Slurm RPC", "cloud-api": "cloud call", "dns": "DNS lookup", "network": "network call"}
 _EFFECTS = {
     "controller-rpc": "calls the Slurm controller or its database",
     "cloud-api": "calls the cloud's API",

@@ -6,9 +6,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from .._slurm.wording import count
-from .findings import HOOKS, SEVERITIES, Finding, Size
-
-_NOUNS = {"controller-rpc": "Slurm RPC", "cloud-api": "cloud call", "dns": "DNS lookup", "network": "network call"}
+from .findings import CALL_RULES, HOOKS, SEVERITIES, Finding, Size
 
 
 def summarise(findings: list[Finding], waived: int, analysed: int, size: Size) -> list[str]:
@@ -16,7 +14,7 @@ def summarise(findings: list[Finding], waived: int, analysed: int, size: Size) -
     scripts: dict[tuple[str, str], list[Finding]] = defaultdict(list)
     ranked: list[tuple[str, str]] = []
     for finding in findings:
-        if finding["rule"] in _NOUNS or finding["rule"] == "per-host-loop":
+        if finding["rule"] in CALL_RULES or finding["rule"] == "per-host-loop":
             scripts[finding["hook"], finding["path"]].append(finding)
     for (hook, path), found in scripts.items():
         ranked += [(found[0]["severity"], sentence) for sentence in _script(hook, path, found, size)]
@@ -32,11 +30,11 @@ def summarise(findings: list[Finding], waived: int, analysed: int, size: Size) -
 
 
 def _script(hook: str, path: str, found: list[Finding], size: Size) -> list[str]:
-    calls = [finding for finding in found if finding["rule"] in _NOUNS]
+    calls = [finding for finding in found if finding["rule"] in CALL_RULES]
     if not calls:
         return [f"{hook} {path} loops over the job's hosts ({_lines(found)})."]
     costs = []
-    for rule, noun in _NOUNS.items():
+    for rule, noun in CALL_RULES.items():
         if some := [finding for finding in calls if finding["rule"] == rule]:
             costs.append(f"{count(sum(f['calls_per_launch'] for f in some), noun)} ({_lines(some)})")
     roughly = min((finding["bound"] for finding in calls if finding["bound"]), default="about")  # "at least" wins.

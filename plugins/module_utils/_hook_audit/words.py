@@ -66,11 +66,12 @@ class Words(ABC):
         return self._arithmetic(node)
 
     def _arithmetic(self, node: Node) -> Value:
-        parts = [self.value(child) for child in node.named_children if child.type != "comment"]
+        if node.type == "comment":
+            return EMPTY
         if node.type == "variable_name":
             return self.variable(text_of(node))
-        counts = node.type != "comment" and self.mentions_count(node)
-        return derived(parts).item(Role.HOST_COUNT if counts else Role.NONE) if node.type != "comment" else EMPTY
+        parts = [self.value(child) for child in node.named_children if child.type != "comment"]
+        return derived(parts).item(Role.HOST_COUNT if self.mentions_count(node) else Role.NONE)
 
     def mentions_count(self, node: Node) -> bool:
         """Whether an expression uses the number of the job's hosts."""

@@ -67,10 +67,8 @@ def judge(outcome: Outcome, nodes: list[str], timeout: float) -> dict[str, Any]:
     first, last = min(arrived.values(), default=None), None if missing else max(arrived.values())
     said = f"; srun said: {outcome.errors}" if outcome.errors else ""
     if outcome.pending:
-        status, reason = (
-            "skipped",
-            f"the job was still pending after {timeout:g} s ({outcome.reason}), and is cancelled",
-        )
+        status = "skipped"
+        reason = f"the job was still pending after {timeout:g} s ({outcome.reason}), and is cancelled"
     elif missing:
         held = f"; the job was {outcome.state} ({outcome.reason})" if outcome.state else ""
         when = f" within {timeout:g} s{held}" if outcome.exit_status is None else ""

@@ -120,14 +120,5 @@ class Request:
         limits = Thresholds.parse(options["thresholds"])
         full, most = options["level"] == "full", options["max_nodes"] or None
         audit = options["audit"]
-        return cls(
-            full,
-            most,
-            timeout,
-            limits,
-            srun_options=extra,
-            read_paths=paths,
-            jobs=jobs and not audit,
-            risks=audit,
-            **words,
-        )
+        jobs = jobs and not audit
+        return cls(full, most, timeout, limits, srun_options=extra, read_paths=paths, jobs=jobs, risks=audit, **words)

@@ -41,9 +41,8 @@ class Inquiry:
         self.question.credential, self.question.ports = credential(self.host), list(self._hold_ports())
         # Of other people's accounts only the ids and the homes' modes are read. No job runs in their name.
         users = [ordinary_user(request.user), *_LOCAL_USER.findall(Path("/etc/passwd").read_text(errors="replace"))]
-        self.question.users = [user for user in dict.fromkeys(users) if user and user not in (*STAND_INS, "root")][
-            :MOST_USERS
-        ]
+        persons = [user for user in dict.fromkeys(users) if user and user not in (*STAND_INS, "root")]
+        self.question.users = persons[:MOST_USERS]
         self._folder, self.trouble = "/var/lib/trimtab-liveness", ""
         with suppress(TrimtabError, OSError):
             self._folder = (load_state(settings, 1) or {}).get("state_dir", self._folder)

@@ -157,11 +157,10 @@ def _nodes(seen: Seen, findings: Sequence[Finding], ladder: list[Rung]) -> list[
             status, note = PASSED, ""
         elif name in started:
             status, note = SKIPPED, f"only launched on: {unfit.get(name, 'the later job did not run there')}"
+        elif state == "idle":
+            status, note = SKIPPED, "idle, but beyond the partition, the node limit or the ladder"
         else:
-            status, note = (
-                SKIPPED,
-                "idle, but beyond the partition, the node limit or the ladder" if state == "idle" else state,
-            )
+            status, note = SKIPPED, state
         measures = {
             "launch_seconds": started.get(name),
             "clock_skew_seconds": round(off[name], 2) if name in off else None,
