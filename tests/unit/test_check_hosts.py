@@ -1,12 +1,15 @@
 """What the checks of a host read from real files."""
 
 import os
+import socket
+import subprocess
+import threading
 
 import pytest
 
-from ansible_collections.trimtab.hpc.plugins.module_utils._checks import config, devices, logs, programs
+from ansible_collections.trimtab.hpc.plugins.module_utils._checks import config, devices, holders, logs, names, programs
 from ansible_collections.trimtab.hpc.plugins.module_utils._checks.engine.host import Host, Question
-from ansible_collections.trimtab.hpc.plugins.module_utils._checks.engine.processes import Unit
+from ansible_collections.trimtab.hpc.plugins.module_utils._checks.engine.processes import Process, Unit
 from ansible_collections.trimtab.hpc.plugins.module_utils._slurm.install import Slurm
 
 
@@ -65,3 +68,44 @@ def test_a_log_is_found_by_the_nodes_name_and_gives_each_error_once_without_secr
     host.units = {"slurmd": Unit("active", "no", True, True, False, False, 0)}
     first, second = logs.observe(host)["slurmd"]
     assert (first.text, "sesame" in second.text) == ("error: [job 29] prolog failed", False)
+
+
+def test_the_journal_speaks_for_a_daemon_that_has_no_log_file(node, monkeypatch):
+    printed = "12.5 n1 slurmd[7]: slurmd: fatal: no cgroup\n13.0 n1 systemd[1]: Stopped slurmd.\n"
+    monkeypatch.setattr(logs, "run", lambda argv, **_how: subprocess.CompletedProcess(argv, 0, printed))
+    host = node("")
+    host.units = {"slurmd": Unit("failed", "no", False, False, False, True, 0)}
+    assert logs.observe(host) == {"slurmd": [logs.Line(12.5, "fatal: no cgroup")]}
+
+
+def test_an_epilog_and_a_stopped_task_hold_their_jobs(node, monkeypatch):
+    table = {
+        10: ("slurmd", "S", 1, "slurmd -D"),
+        11: ("sh", "S", 10, "/bin/sh /etc/epilog.d/clean"),
+        12: ("slurmstepd", "S", 1, "slurmstepd: [8.batch]"),
+        13: ("train", "T", 12, "train"),
+        14: ("vim", "T", 1, "vim /etc/epilog.d/clean"),
+    }
+    monkeypatch.setattr(
+        Process, "_read", lambda one, file: table[one.pid][3] if file == "cmdline" else "SLURM_JOB_ID=7"
+    )
+    host = node("Epilog=/etc/epilog.d/*")
+    host.processes = {pid: Process(pid, *row[:3]) for pid, row in table.items()}
+    assert holders.observe(host) == [
+        holders.Holder("7", "the Epilog /etc/epilog.d/clean", "11 (sh), in state S"),
+        holders.Holder("8", "train, which is stopped,", "13 (train), in state T"),
+    ]
+
+
+def test_a_lookup_that_hangs_costs_only_its_limit(node, monkeypatch):
+    ended = threading.Event()
+
+    def resolve(name, *_port, **_kind):
+        ended.wait(30 if name == "elsewhere" else 0)
+        return [(0, 0, 0, "", ("192.0.2.1", 0))]
+
+    monkeypatch.setattr(socket, "getaddrinfo", resolve)
+    monkeypatch.setattr(names, "LOOKUP_SECONDS", 0.5)
+    found = names.observe(node("NodeName=n[1-2]"))
+    ended.set()
+    assert (found["elsewhere"], found["n2"].address) == (names.Lookup(0.5), "192.0.2.1")

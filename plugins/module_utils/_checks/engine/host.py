@@ -103,7 +103,7 @@ class Host:
         return Path(self.expanded(given)) if given else None
 
     def outside(self, path: str) -> Path:
-        """As the host has it: an agent's sandbox has a /dev of its own, and mounts some folders read-only."""
+        """As the host has it: an agent's sandbox mounts some folders read-only."""
         return Path("/proc/1/root", path.lstrip("/")) if self._sandboxed else Path(path)
 
     @cached_property
