@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -104,12 +104,6 @@ def _read(pid: int, name: str) -> bytes:
         return b""
 
 
-def list_processes() -> set[tuple[str, int]]:
-    """Each one's name in /proc, and the inode that tells a reused number from its last owner."""
-    with os.scandir("/proc") as entries:
-        return {(entry.name, entry.inode()) for entry in entries if entry.name.isdigit()}
-
-
 def read_process(pid: int) -> Process | None:
     """None if it has gone."""
     head, _bracket, tail = _read(pid, "stat").rpartition(b") ")  # the name may hold brackets and spaces
@@ -162,26 +156,40 @@ def open_files(pid: int) -> list[str]:
     return names
 
 
+class Census:
+    """Reads the host's processes. Those to `pass_over` are read once, as a GPU host has thousands of kernel threads."""
+
+    def __init__(self, pass_over: Callable[[Process], bool]) -> None:
+        self._pass_over = pass_over
+        self._passed: set[tuple[str, int]] = set()
+
+    def take(self) -> list[Process]:
+        with os.scandir("/proc") as entries:  # the inode tells a reused number from its last owner
+            listed = {(entry.name, entry.inode()) for entry in entries if entry.name.isdigit()}
+        self._passed &= listed
+        processes = []
+        for name, inode in listed - self._passed:
+            process = read_process(int(name))
+            if process and self._pass_over(process):
+                self._passed.add((name, inode))
+            elif process:
+                processes.append(process)
+        return processes
+
+
 class Descendants:
     """Finds the processes under `root`, but for the branches that start at the processes in `without`."""
 
     def __init__(self, root: Process, without: Iterable[Process] = ()) -> None:
         self._root = root
-        self._without = {(process.pid, process.started) for process in without}
-        # A GPU host has thousands of kernel threads. Those older than the root are read once.
-        self._older: set[tuple[str, int]] = set()
+        left_out = {(process.pid, process.started) for process in without}
+        self._census = Census(lambda one: one.started < root.started or (one.pid, one.started) in left_out)
 
     def find(self) -> list[Process]:
         """Parents come before their children."""
-        listed = list_processes()
-        self._older &= listed
         children = defaultdict(list)
-        for name, inode in listed - self._older:
-            process = read_process(int(name))
-            if process and process.started < self._root.started:
-                self._older.add((name, inode))
-            elif process and (process.pid, process.started) not in self._without:
-                children[process.parent].append(process)
+        for process in self._census.take():
+            children[process.parent].append(process)
         found = sorted(children.pop(self._root.pid, []))
         for process in found:  # grows as it is walked
             found.extend(sorted(children.pop(process.pid, [])))

@@ -11,7 +11,7 @@ from trimtab.liveness.claims import Claims
 from trimtab.liveness.config import Config
 from trimtab.liveness.stuck import StuckThreads
 from trimtab.liveness.wire import Evidence
-from trimtab.progress import Meter, Process, list_processes, read_process
+from trimtab.progress import Census, Meter, read_process
 
 LOAD_RATE = 4 * 2**20  # Bytes a second, well above what a host's daemons read.
 # In report intervals: the time between samples, and the pause that a load may take and still be one.
@@ -27,7 +27,9 @@ class Sampler:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._meter, self._claims, self._stuck = Meter(), Claims(), StuckThreads()
-        self._kernel: set[tuple[str, int]] = set()
+        second = read_process(KTHREADD)
+        has_kernel = second is not None and second.parent == 0 and second.name == "kthreadd"  # Not in a container.
+        self._census = Census(lambda process: has_kernel and KTHREADD in (process.pid, process.parent))
         self._loading_at = self._scanned_at = -math.inf
         self._latest = (time.monotonic(), Evidence())
         self._sampled = False
@@ -47,7 +49,7 @@ class Sampler:
 
     def sample(self, now: float) -> None:
         (then, seen), before = self._latest, self._meter.total
-        processes = self._processes()
+        processes = self._census.take()
         rate = int(self._meter.sample(processes, now - then).since(before).loaded / max(now - then, 0.001))
         if self._sampled and rate >= LOAD_RATE:
             left = self._claims.left(process.pid for process in processes if process.name.startswith(_SUPERVISORS))
@@ -61,21 +63,6 @@ class Sampler:
         self._expects_slurmd |= has_slurmd
         seen = seen._replace(pressure=_pressure(), slurmd_gone=self._expects_slurmd and not has_slurmd)
         self._latest, self._sampled = (now, seen), True
-
-    def _processes(self) -> list[Process]:
-        """Kernel threads, of which a GPU host has thousands, are read once."""
-        listed = list_processes()
-        self._kernel &= listed
-        second = read_process(KTHREADD)
-        has_kernel = second is not None and second.parent == 0 and second.name == "kthreadd"  # Not in a container.
-        processes = []
-        for name, inode in listed - self._kernel:
-            process = read_process(int(name))
-            if process and has_kernel and KTHREADD in (process.pid, process.parent):
-                self._kernel.add((name, inode))
-            elif process:
-                processes.append(process)
-        return processes
 
 
 def _pressure() -> dict[str, float]:

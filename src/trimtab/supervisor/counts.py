@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import time
 from contextlib import suppress
 
 from trimtab._shared._base.errors import TrimtabError
-from trimtab.progress import Descendants, read_process
+from trimtab.progress import Descendants
 from trimtab.stuck import nccl, observe
 
 from .forks import Flag
@@ -15,12 +14,8 @@ from .forks import Flag
 READINGS = 5  # in one timeout
 
 
-def watch(hung: Flag, timeout: float) -> None:
+def watch(tree: Descendants, hung: Flag, timeout: float) -> None:
     """Raise `hung` once every reading for `timeout` has shown the same counts, with some rank behind."""
-    supervisor = read_process(os.getppid())
-    if not supervisor:
-        return
-    tree = Descendants(supervisor)
     before, unchanged = None, 0
     while unchanged < READINGS:
         time.sleep(timeout / READINGS)

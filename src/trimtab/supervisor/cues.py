@@ -8,8 +8,11 @@ import time
 from functools import partial
 from pathlib import Path
 
+from trimtab.progress import Descendants
+
 from . import counts, gpu
 from .forks import Flag, start_helper
+from .job import find_ourselves
 from .paths import watch
 from .ports import listeners
 from .relay import start_relays
@@ -31,11 +34,12 @@ class Cues:
             if path:
                 job = partial(watch, path, stamps[path], flag, settings.tick / 2, once=flag is self._ready)
                 self.helpers.add(start_helper(job))
-        self.host_is_idle, self.gpu_worked = Flag(), Flag()
-        self.helpers.add(start_helper(partial(gpu.watch, self.host_is_idle, self.gpu_worked, settings.stall / 8)))
-        self.nccl_hung = Flag()
+        tree = Descendants(find_ourselves())
+        self.host_is_idle, self.gpu_worked, self.nccl_hung = Flag(), Flag(), Flag()
+        job = partial(gpu.watch, tree, self.host_is_idle, self.gpu_worked, settings.stall / 8)
+        self.helpers.add(start_helper(job))
         if settings.nccl_timeout and is_first:  # one answer covers the whole job
-            self.helpers.add(start_helper(partial(counts.watch, self.nccl_hung, settings.nccl_timeout)))
+            self.helpers.add(start_helper(partial(counts.watch, tree, self.nccl_hung, settings.nccl_timeout)))
         self.leftovers = []
         if settings.ready_file and stamps[settings.ready_file]:
             self.leftovers.append(f"{str(settings.ready_file)!r} exists already; it counts once it is touched")

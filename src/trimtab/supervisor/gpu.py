@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 import time
 from collections.abc import Collection
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from trimtab._shared._base.commands import run, search_path
 from trimtab._shared._base.errors import TrimtabError
-from trimtab.progress import Descendants, read_process
+from trimtab.progress import Descendants
 
 from .forks import Flag
 
@@ -19,11 +18,9 @@ LEAST_USE = 5  # percent
 _HOST_PIDS = "pid:[4026531836]"  # the kernel gives its first PID namespace this fixed number
 
 
-def watch(host_is_idle: Flag, worked: Flag, interval: float) -> None:
-    supervisor = read_process(os.getppid())
-    if not supervisor or not shutil.which("nvidia-smi", path=search_path()):
+def watch(tree: Descendants, host_is_idle: Flag, worked: Flag, interval: float) -> None:
+    if not shutil.which("nvidia-smi", path=search_path()):
         return
-    tree = Descendants(supervisor)
     in_container = Path("/proc/self/ns/pid").readlink().name != _HOST_PIDS
     while True:
         time.sleep(interval)
