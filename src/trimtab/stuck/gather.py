@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import base64
 import inspect
 import io
-import json
 import os
 import pwd
 import re
@@ -25,7 +23,7 @@ from trimtab.cli import MisuseError
 from trimtab.supervisor.roster import name_hosts
 
 from . import node
-from .records import Report
+from .records import Report, unpack
 
 PATIENCE = 60
 # The nodes may have no Trimtab, another release of it, and no folder in common with us. So the code goes by stdin.
@@ -75,7 +73,7 @@ def gather(slurm: Slurm, job: Job) -> tuple[list[Report], str | None]:
     kept = {name: os.environ[name] for name in ("SLURM_CONF_SERVER", "LD_LIBRARY_PATH") if name in os.environ}
     environment = {**kept, **slurm.environment, "PATH": search_path(), node.MARK: "1"}
     output, errors = _run_as(job.owner, argv, environment, _our_code())
-    reports = unpack(output)
+    reports = _reports_by_host(output)
     cause = "; ".join(errors.strip().splitlines()[-2:]) or f"nothing came in {PATIENCE} s"
     if not reports:
         raise TrimtabError(f"no node of job {job.id} could be asked: {cause}")
@@ -128,14 +126,14 @@ def _our_code() -> bytes:
     return packed.getvalue()
 
 
-def unpack(output: str) -> dict[str, Report]:
-    """The reports by host. What a site's TaskProlog prints is passed over."""
+def _reports_by_host(output: str) -> dict[str, Report]:
+    """What a site's TaskProlog prints is passed over."""
     lines = defaultdict(list)
     for task, line in re.findall(rf"^ *(\d+): {node.PREFIX}(\S+)$", output, re.MULTILINE):
         lines[task].append(line)
     reports = {}
     for parts in lines.values():
         with suppress(ValueError, zlib.error):
-            host, report = json.loads(zlib.decompress(base64.b64decode("".join(parts))))
+            host, report = unpack("".join(parts))
             reports[host] = report
     return reports

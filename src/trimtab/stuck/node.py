@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import base64
-import json
 import os
-import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,9 +10,11 @@ from trimtab.progress import Process, read_process
 
 from .observe import observe, read_programs
 from .ranks import Program
+from .records import pack
 
 MARK = "TRIMTAB_STUCK"  # set in our own steps
 PREFIX = "report="
+WIDTH = 76  # srun mixes the long lines of different nodes
 WATCH = 2
 NCCL_ASKERS = 2  # each answer covers the whole job, and costs each of its processes a message
 
@@ -48,7 +47,6 @@ def _our_processes() -> list[Process]:
 def main() -> None:
     programs = programs_of_job(os.environ["SLURM_JOB_ID"])
     report = observe(programs, WATCH, ask_nccl=int(os.environ["SLURM_NODEID"]) < NCCL_ASKERS)
-    # In short lines, as srun mixes the long ones of different nodes.
-    packed = zlib.compress(json.dumps([os.environ["SLURMD_NODENAME"], report]).encode())
-    print(*(PREFIX + line for line in base64.encodebytes(packed).decode().split()), sep="\n", flush=True)
+    packed = pack([os.environ["SLURMD_NODENAME"], report])
+    print(*(PREFIX + packed[at : at + WIDTH] for at in range(0, len(packed), WIDTH)), sep="\n", flush=True)
     os._exit(0)  # without waiting for a thread that hangs

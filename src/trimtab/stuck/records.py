@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TypedDict
+import base64
+import json
+import zlib
+from typing import Any, TypedDict
 
 
 class Frame(TypedDict):
@@ -71,3 +74,12 @@ class Report(TypedDict):
     sightings: list[Sighting]
     nccl: NcclView | None
     notes: list[str]
+
+
+def pack(value: object) -> str:
+    return base64.b64encode(zlib.compress(json.dumps(value).encode())).decode()
+
+
+def unpack(text: str) -> Any:
+    """Raises ValueError or zlib.error if it is cut short."""
+    return json.loads(zlib.decompress(base64.b64decode(text)))

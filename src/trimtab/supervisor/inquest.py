@@ -5,10 +5,7 @@ The first rank to give up calls for it, and prints it. Looking into processes ca
 
 from __future__ import annotations
 
-import base64
-import json
 import time
-import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +15,7 @@ from trimtab._shared._sentinel.detached import TimedOut, detached
 # Not left until they are needed: by then the mount that holds them may be what hangs.
 from trimtab.stuck.account import accounts_of_job, in_words
 from trimtab.stuck.observe import observe, read_programs
+from trimtab.stuck.records import pack, unpack
 
 from .gossip import Gossip
 from .job import Job
@@ -75,19 +73,14 @@ class Inquest:
 
     def _look(self, ask_nccl: bool) -> str:
         processes = self._job.living()
-
-        def look() -> str:
-            report = observe(read_programs(processes), self._seconds, ask_nccl)
-            return base64.b64encode(zlib.compress(json.dumps(report).encode())).decode()
-
-        return _in_child(look) or _NOTHING
+        return _in_child(lambda: pack(observe(read_programs(processes), self._seconds, ask_nccl))) or _NOTHING
 
 
 def _account(testimonies: Sequence[str], whole: bool) -> list[str]:
     """`whole` is whether every rank that still runs has testified."""
 
     def weigh() -> list[str]:
-        reports = [json.loads(zlib.decompress(base64.b64decode(text))) for text in testimonies if text != _NOTHING]
+        reports = [unpack(text) for text in testimonies if text != _NOTHING]
         sightings = [sighting for report in reports for sighting in report["sightings"]]
         found = any(report["notes"] or report["nccl"] for report in reports)
         if len(sightings) < 2 and not found and not any(sighting["stack"] for sighting in sightings):
