@@ -80,13 +80,10 @@ class Keeper:
             if state != self._saved:
                 save_state(self._path, STATE_VERSION, state)
             self._saved = state
-            self.disk_error = self._damage if self._aside.exists() else ""
+            damage = f"{self._path} was damaged, so past faults are forgotten; delete {self._aside} to end this notice"
+            self.disk_error = damage if self._aside.exists() else ""
         except OSError as error:
             self.disk_error = f"cannot save {self._path}: {error.strerror}"
-
-    @property
-    def _damage(self) -> str:
-        return f"{self._path} was damaged, so past faults are forgotten; delete {self._aside} to end this notice"
 
     def _plan(self) -> drains.Plan:
         review = self._fleet.latest

@@ -115,15 +115,13 @@ class Questions:
 
     def serve(self, path: Path, able: Callable[[], Collection[str]], interval: float) -> None:
         """`able` names the nodes that report and take questions. Only root may ask."""
-        server = wire.private_socket(path)
 
-        def accept() -> None:
-            while True:
-                with suppress(OSError, ValueError, KeyError, TypeError), server.accept()[0] as client:
-                    self._relay(client, able, interval)
-                self._round = None
+        def attend(client: socket.socket) -> None:
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                self._relay(client, able, interval)
+            self._round = None
 
-        threading.Thread(target=accept, daemon=True).start()
+        wire.serve_privately(path, attend)
 
     def _relay(self, client: socket.socket, able: Callable[[], Collection[str]], interval: float) -> None:
         client.settimeout(ANSWER_SECONDS + 60)

@@ -153,15 +153,8 @@ class Controller:
         hosts = " ".join(value for key, value in live.items() if _SERVERS.fullmatch(key) and value != "(null)")
         servers = frozenset(map(alias, re.findall(r"[^\s()]+", hosts)))
         nodes = {record["NodeName"]: SlurmNode.read(record) for record in live_nodes(self.slurm, TIMEOUT)}
-        return SlurmView(
-            nodes,
-            int(live.get("slurmdport", 0)),
-            now,
-            now,
-            "",
-            live.get("rebootprogram", "(null)") != "(null)",
-            servers,
-        )
+        port, can_reboot = int(live.get("slurmdport", 0)), live.get("rebootprogram", "(null)") != "(null)"
+        return SlurmView(nodes, port, seen_at=now, asked_at=now, reboot_program=can_reboot, servers=servers)
 
     def node(self, name: str) -> SlurmNode:
         records = parse_nodes(self.slurm.run("scontrol", "--all", "show", "node", name, timeout=TIMEOUT).stdout)

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import json
 import socket
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -48,15 +46,12 @@ def _socket_path(config: Config) -> Path:
 
 def serve(config: Config, status: Callable[[], Mapping[str, Any]]) -> None:
     """Only root may ask: the evidence names users' processes."""
-    server = wire.private_socket(_socket_path(config))
 
-    def answer() -> None:
-        while True:
-            with suppress(OSError), server.accept()[0] as client:
-                client.settimeout(TIMEOUT)
-                client.sendall(json.dumps({"version": STATUS_VERSION, **status()}).encode())
+    def answer(client: socket.socket) -> None:
+        client.settimeout(TIMEOUT)
+        client.sendall(json.dumps({"version": STATUS_VERSION, **status()}).encode())
 
-    threading.Thread(target=answer, daemon=True).start()
+    wire.serve_privately(_socket_path(config), answer)
 
 
 def fetch(config: Config) -> dict[str, Any]:

@@ -8,7 +8,9 @@ either.
 from __future__ import annotations
 
 import socket
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,11 +42,17 @@ def family(address: str) -> socket.AddressFamily:
     return socket.AF_INET6 if ":" in address else socket.AF_INET
 
 
-def private_socket(path: Path) -> socket.socket:
-    """A listening one that only root may connect to."""
+def serve_privately(path: Path, attend: Callable[[socket.socket], None]) -> None:
+    """Attend to one client at a time, in the background, on a socket that only root may connect to."""
     path.unlink(missing_ok=True)
     server = socket.socket(socket.AF_UNIX)
     server.bind(str(path))
     path.chmod(0o600)
     server.listen()
-    return server
+
+    def accept() -> None:
+        while True:
+            with suppress(OSError), server.accept()[0] as client:
+                attend(client)
+
+    threading.Thread(target=accept, daemon=True).start()
