@@ -157,7 +157,7 @@ def memberships(rows: Iterable[Sequence[str]]) -> dict[str, list[Span]]:
     """When each node was part of the cluster."""
     present = defaultdict(list)
     for start, end, nodelist in rows:
-        for name in expand(nodelist) if nodelist else ():
+        for name in expand(nodelist):
             present[name].append(_span(start, end))
     return dict(present)
 

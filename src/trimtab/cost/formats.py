@@ -9,6 +9,7 @@ from datetime import datetime
 from itertools import islice
 from typing import TextIO
 
+from trimtab._shared._base.text import printable
 from trimtab.cost.accounting import Bill, Line
 
 PAGE_LINES = 200
@@ -38,10 +39,6 @@ def _period(bill: Bill) -> list[str]:
     return [datetime.fromtimestamp(moment).astimezone().isoformat() for moment in bill.period]
 
 
-def _plain(name: str) -> str:
-    return name if name.isprintable() else "".join(letter if letter.isprintable() else "?" for letter in name)
-
-
 def table(bill: Bill, stream: TextIO) -> None:
     width, total = min(max(map(len, bill.names), default=0), 40) + 12, bill.total
     stream.write(
@@ -51,7 +48,7 @@ def table(bill: Bill, stream: TextIO) -> None:
     for line in bill.lines():
         hours += line.node_hours
         share = line.cost / total if total else 0
-        stream.write(f"{_plain(line.name):<{width}}{line.node_hours:>12,.2f}{line.cost:>15,.2f}{share:>7.0%}\n")
+        stream.write(f"{printable(line.name):<{width}}{line.node_hours:>12,.2f}{line.cost:>15,.2f}{share:>7.0%}\n")
     stream.write(f"{'Total':<{width}}{hours:>12,.2f}{total:>15,.2f}\n")
 
 
@@ -71,7 +68,7 @@ def as_csv(bill: Bill, stream: TextIO) -> None:
     writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(["name", "kind", "node_hours", "cost"])
     for line in bill.lines():
-        name = _plain(line.name)
+        name = printable(line.name)
         safe = name[0].isalpha() or line.kind in bill.unused or name.startswith(f"(no {bill.by})")
         writer.writerow([name if safe else f"'{name}", line.kind, round(line.node_hours, 6), round(line.cost, 6)])
 
@@ -85,7 +82,7 @@ def page(bill: Bill, stream: TextIO) -> None:
     shown += lines
     most = max(line.cost for line in shown) or 1
     rows = "".join(
-        f"<tr><th>{html.escape(_plain(line.name))}<td>{line.node_hours:,.2f}<td>{line.cost:,.2f}"
+        f"<tr><th>{html.escape(printable(line.name))}<td>{line.node_hours:,.2f}<td>{line.cost:,.2f}"
         f'<td>{line.cost / (total or 1):.0%}<td><div class="{line.kind}" style="width: {line.cost / most:.1%}"></div>\n'
         for line in shown
     )

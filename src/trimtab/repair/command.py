@@ -123,12 +123,8 @@ def _start(config: Config, arguments: argparse.Namespace) -> int:
                 f"other maintenance has {compress(before['out'])} out; finish it, or `trimtab maintain stop`"
             )
         if not same or not (before["out"] or before["due"]):
-            request.round, request.nodes, request.label, request.reboot = (
-                secrets.token_hex(8),
-                nodes,
-                arguments.label,
-                arguments.reboot,
-            )
+            request.round, request.nodes = secrets.token_hex(8), nodes
+            request.label, request.reboot = arguments.label, arguments.reboot
         request.work = {name: work for name, work in request.work.items() if name in before["out"]}
         request.at_once, request.stopped, request.starts = arguments.at_once, False, request.starts + 1
     print(account.progress(_progress(config)))

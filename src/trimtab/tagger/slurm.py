@@ -87,7 +87,7 @@ def parse_jobs(text: str, separator: str) -> list[Job]:
     return [
         Job(
             id=int(number),
-            nodes=tuple(expand(nodes)) if nodes else (),
+            nodes=tuple(expand(nodes)),
             user=user,
             partition=partition,
             account=_stated(account),

@@ -49,9 +49,8 @@ class Ending:
 def explain_ending(ending: Ending, cluster: Cluster) -> Answer:
     said = _slurms_lines(ending)
     answer = _cause(ending, said, cluster)
-    answer.details += [f"In {ending.output}: {line}" for line in said if answer.fault and "CANCELLED AT" not in line][
-        :2
-    ]
+    if answer.fault:
+        answer.details += [f"In {ending.output}: {line}" for line in said if "CANCELLED AT" not in line][:2]
     where = f" on {ending.nodes}" if _ran(ending) else ", before it had started"
     answer.details.append(f"It ended at {moment(ending.end)}{where}.")
     return answer
@@ -110,14 +109,8 @@ def _cancelled(ending: Ending, canceller: str, cluster: Cluster) -> Answer:
         who = f"uid {canceller}"
         with suppress(KeyError, ValueError):
             who = pwd.getpwuid(int(canceller)).pw_name
-        own = canceller == ending.uid
-        return Answer(
-            "cancelled",
-            f"was cancelled by {who}{', its owner' if own else ''}",
-            [],
-            "" if own else f"ask {who} why",
-            True,
-        )
+        owner, step = (", its owner", "") if canceller == ending.uid else ("", f"ask {who} why")
+        return Answer("cancelled", f"was cancelled by {who}{owner}", [], step, fault=True)
     causes = ["a dependency that failed", *(["the site's PrologSlurmctld"] if _has(cluster, "PrologSlurmctld") else [])]
     details = [f"Slurm itself cancels a job for {' or '.join(causes)}."]
     return Answer("cancelled", "was cancelled, and Slurm shows you no record of who did it", details, fault=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from trimtab._shared._base.errors import TrimtabError
-from trimtab._shared._slurm.hostlist import expand
+from trimtab._shared._slurm.controller import names_in
 from trimtab._shared._slurm.node_reasons import Reason, meaning, parse_reason
 from trimtab._shared._slurm.scontrol_output import node_states
 from trimtab.cli import MisuseError
@@ -40,7 +40,7 @@ def explain_node(name: str, cluster: Cluster) -> tuple[str, str, Answer]:
 def _in_service(record: Record, cluster: Cluster) -> Answer:
     name, states = record["NodeName"], node_states(record)
     for known in cluster.reservations:
-        if known["State"] == "ACTIVE" and known["Nodes"] != "(null)" and name in expand(known["Nodes"]):
+        if known["State"] == "ACTIVE" and name in names_in(known["Nodes"]):
             step = f"it is free again at {moment(known['EndTime'])}"
             return Answer("reserved", f"is held by the reservation {known['ReservationName']}", [], step)
     homes = [cluster.partitions[part] for part in record.get("Partitions", "").split(",") if part in cluster.partitions]

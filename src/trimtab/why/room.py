@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from trimtab._shared._slurm.controller import names_in
 from trimtab._shared._slurm.hostlist import compress, expand
 from trimtab._shared._slurm.listing import parse_amount, parse_minutes, parse_tres
 from trimtab._shared._slurm.node_reasons import parse_reason
@@ -35,11 +36,11 @@ def partition_bars(job: Record, partition: Record, qos_flags: str) -> Iterator[s
 
 
 def candidates(job: Record, partition: Record, nodes: Mapping[str, Record]) -> list[Record]:
-    names = [] if partition["Nodes"] == "(null)" else expand(partition["Nodes"])
-    named = expand(job["ReqNodes"]) if job["ReqNodes"] else []
+    names = names_in(partition["Nodes"])
+    named = expand(job["ReqNodes"])
     if len(named) >= parse_tres(job["tres-alloc"]).get("node", 1):
         names = sorted(set(names) & set(named))
-    excluded = set(expand(job["ExcNodeList"])) if job.get("ExcNodeList") else set()
+    excluded = set(expand(job.get("ExcNodeList", "")))
     return [
         nodes[name] for name in names if name in nodes and name not in excluded and _fits(job["Feature"], nodes[name])
     ]

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable
 
+from trimtab._shared._slurm.controller import names_in
 from trimtab._shared._slurm.hostlist import compress, expand
 from trimtab._shared._slurm.listing import parse_minutes
 from trimtab._shared._slurm.node_reasons import parse_reason
@@ -152,7 +153,7 @@ def _nodes(job: Record, cluster: Cluster) -> Answer:
         known
         for known in cluster.reservations
         if known["ReservationName"] != job["Reservation"] and int(known["StartTime"]) < ends
-        if known["Nodes"] != "(null)" and {node["NodeName"] for node in nodes}.intersection(expand(known["Nodes"]))
+        if {node["NodeName"] for node in nodes}.intersection(names_in(known["Nodes"]))
     ]
     lacks = [line for name, pool in pools.items() if pool for line in room.lacks_now(job, pool, name)]
     expected = [f"Slurm expects to start it at {moment(job['StartTime'])}."] if job["StartTime"].isdecimal() else []
