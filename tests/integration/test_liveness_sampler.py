@@ -15,7 +15,7 @@ from tests.harness.liveness_site import until
 from tests.harness.storage.stalled import faulty_mount, stalled_file
 from trimtab._shared._service.protection import set_oom_score
 from trimtab.liveness.claims import MAX_CLAIM, Claims, parse_claim
-from trimtab.liveness.stuck import StuckThreads
+from trimtab.liveness.stuck_io import StuckThreads
 from trimtab.progress import read_process
 
 READER = "import time\nf = open('/dev/zero', 'rb')\nwhile f.read(2**20): time.sleep(0.02)"

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from trimtab.liveness.stuck import StuckThreads
+from trimtab.liveness.stuck_io import StuckThreads
 
 ALL_BUT_FATAL, NONE, ALL_A_PROGRAM_CAN = "ffffffffffff9ef9", "0000000000000000", "fffffffffffbfeff"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from trimtab.liveness.claims import Claims
 from trimtab.liveness.config import Config
-from trimtab.liveness.stuck import StuckThreads
+from trimtab.liveness.stuck_io import StuckThreads
 from trimtab.liveness.wire import Evidence
 from trimtab.progress import Census, Meter, read_process
 

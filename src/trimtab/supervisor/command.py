@@ -91,7 +91,7 @@ def _supervise(settings: Settings, load_size: int | None, stamps: dict[Path, str
     status = Status(load_size)
     health = None
     if settings.health_port:
-        from .health import health_server  # http.server would add to the start of every task
+        from .routes import health_server  # http.server would add to the start of every task
 
         health = health_server(settings.health_address, settings.health_port, status)
 
