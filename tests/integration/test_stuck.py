@@ -12,8 +12,10 @@ import pytest
 from tests.harness import pytorch
 from tests.harness.supervised import ENVIRONMENT, srun_variables
 from tests.harness.supervised.harness import free_port, supervised
+from trimtab._shared._slurm.install import Slurm
 from trimtab.stuck import node
 from trimtab.stuck.account import accounts_of_job, as_document, in_words
+from trimtab.stuck.gather import Job, gather
 from trimtab.stuck.observe import observe
 from trimtab.stuck.stacks import NOT_INSTALLED
 
@@ -69,6 +71,19 @@ def test_without_py_spy_ranks_are_told_apart_by_the_kernel_and_another_job_is_no
     culprits, text = look()
     assert (culprits, f"pid {ranks[1].pid}" in text, NOT_INSTALLED in text) == ([1], True, True)
     assert [rank.poll() for rank in ranks] == [None] * 3
+
+
+def test_a_node_runs_the_code_that_it_is_sent_and_its_report_comes_back(start, tmp_path):
+    ranks = start(WAITS, SLEEPS)
+    srun = tmp_path / "srun"
+    srun.write_text(
+        '#!/bin/sh\nwhile [ "$1" != /bin/sh ]; do shift; done\n'
+        f'SLURM_JOB_ID={os.getpid()} SLURM_NODEID=0 SLURMD_NODENAME=n1 "$@" | sed "s/^/0: /"\n'
+    )
+    srun.chmod(0o755)
+    (report,), silence = gather(Slurm(tmp_path, None), Job(str(os.getpid()), os.geteuid(), ["n1", "n2"]))
+    assert {sighting["pid"] for sighting in report["sightings"]} == {rank.pid for rank in ranks}
+    assert silence.startswith("n2 gave no report")
 
 
 def test_nccl_names_the_rank_that_is_behind_when_all_look_alike(start):
