@@ -107,7 +107,7 @@ class PythonWalk:
             return derived(self.scope.args)
         owner = self.value(node.value)
         if node.attr == "parent":
-            return owner.reading(posixpath.dirname(owner.text) or UNKNOWN)
+            return owner.dirname()
         return self.scope.variables.get(f".{node.attr}", owner.reading(UNKNOWN))
 
     def on_JoinedStr(self, node: ast.JoinedStr) -> Value:

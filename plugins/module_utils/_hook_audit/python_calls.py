@@ -3,7 +3,6 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 from dataclasses import replace
 
@@ -114,7 +113,7 @@ def _local(name: str, owner: Value, args: list[Value]) -> Value | None:
     if name in _CASTS or name == "urllib.request.Request":
         return first
     if name == "os.path.dirname":
-        return first.reading(posixpath.dirname(first.text) or UNKNOWN)
+        return first.dirname()
     if name == "os.path.join":
         return joined(args, "/")
     if last == "format":

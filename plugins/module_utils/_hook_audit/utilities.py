@@ -3,7 +3,6 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 from dataclasses import replace
 
@@ -95,9 +94,9 @@ def printed(name: str, args: list[Value], stdin: Value) -> Value | None:
 
 def _path(name: str, operand: Value) -> Value:
     if name == "dirname":
-        return operand.reading(posixpath.dirname(operand.text) or UNKNOWN)
+        return operand.dirname()
     if name == "basename":
-        return operand.reading(posixpath.basename(operand.text))
+        return operand.basename()
     if name == "ls" and "*" not in operand.text:
         return operand.reading("*")
     return operand

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, Flag, auto
@@ -68,6 +69,12 @@ class Value:
 
     def first(self) -> Value:
         return self.item(Role.ONE_HOST if self.role is Role.HOSTS else Role.NONE)
+
+    def dirname(self) -> Value:
+        return self.reading(posixpath.dirname(self.text) or UNKNOWN)
+
+    def basename(self) -> Value:
+        return self.reading(posixpath.basename(self.text))
 
     def count(self) -> Value:
         return self.item(Role.HOST_COUNT if self.degree else Role.NONE)

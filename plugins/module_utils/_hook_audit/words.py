@@ -3,7 +3,6 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 from abc import ABC, abstractmethod
 from dataclasses import replace
@@ -178,9 +177,9 @@ def _unescaped(raw: bytes) -> Value:
 
 def _trimmed(value: Value, operation: str) -> Value:
     if operation == "%/*":
-        return value.reading(posixpath.dirname(value.text) or UNKNOWN)
+        return value.dirname()
     if operation == "##*/":
-        return value.reading(posixpath.basename(value.text))
+        return value.basename()
     if operation.startswith((":?", "?")) or (operation in {"%%.*", "%.*"} and value.text == UNKNOWN):
         return value
     if operation in {"%% *", "%%$'\\n'*"}:

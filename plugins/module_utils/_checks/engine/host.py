@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-import socket
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from ..._base.commands import run
 from ..._base.errors import TrimtabError
+from ..._base.machine import short_name
 from ..._probe.patience import Skip, attempt
 from ..._probe.reading import Reading
 from ..._slurm.install import Slurm, find_slurm
@@ -37,7 +38,7 @@ class Host:
     def __init__(self, question: Question, node: str | None, conf: Path | None = None) -> None:
         """`node` is Slurm's name for it, if it is a compute node."""
         self.question, self.node, self._conf = question, node, conf
-        self.name = socket.gethostname().partition(".")[0]
+        self.name = short_name()
 
     @cached_property
     def slurm(self) -> Slurm:
@@ -61,8 +62,7 @@ class Host:
 
     @cached_property
     def controllers(self) -> list[tuple[str, str]]:
-        """The name of each, primary first, and the address that slurm.conf gives for it, if any."""
-        return [value.rstrip(")").partition("(")[::2] for value in _controllers(self.config)]
+        return controllers_in(settings_on_file(self.config))
 
     @cached_property
     def is_controller(self) -> bool:
@@ -149,6 +149,12 @@ def _controllers(config: Config) -> list[str]:
         return [line.value for line in lines]
     name, address = config.get("ControlMachine"), config.get("ControlAddr")
     return [f"{name.value}({address.value if address else ''})"] if name else []
+
+
+def controllers_in(settings: Mapping[str, str]) -> list[tuple[str, str]]:
+    """The name of each, primary first, and the address that slurm.conf gives for it, if any."""
+    given = (value for key, value in settings.items() if key.startswith("slurmctldhost"))
+    return [value.rstrip(")").partition("(")[::2] for value in given]
 
 
 def settings_on_file(config: Config) -> dict[str, str]:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from ..._probe.reading import Answer, Reading, values
 from ..._probe.request import Thresholds
 from .check import HeadCheck, HostCheck
+from .host import controllers_in
 
 R = TypeVar("R")
 HOOKS = ("Prolog", "Epilog", "PrologSlurmctld", "EpilogSlurmctld", "TaskProlog", "TaskEpilog")
@@ -93,9 +94,7 @@ class Seen(Reading):
 
     @property
     def controllers(self) -> list[tuple[str, str]]:
-        """The name of each, primary first, and the address that slurm.conf gives for it, if any."""
-        given = (value for key, value in self.settings.items() if key.startswith("slurmctldhost"))
-        return [value.rstrip(")").partition("(")[::2] for value in given]
+        return controllers_in(self.settings)
 
     def number(self, key: str, default: int) -> int:
         found = re.match(r"\d+", self.settings.get(key, ""))
