@@ -7,7 +7,7 @@ import pytest
 
 from ansible_collections.trimtab.hpc.plugins.module_utils._checks.catalog import CHECKS
 from ansible_collections.trimtab.hpc.plugins.module_utils._checks.engine.check import NO_ANSWER
-from ansible_collections.trimtab.hpc.plugins.module_utils._checks.engine.report import lines
+from ansible_collections.trimtab.hpc.plugins.module_utils._checks.engine.report_text import lines
 from ansible_collections.trimtab.hpc.plugins.module_utils._checks.nccl import NcclRun
 from ansible_collections.trimtab.hpc.plugins.module_utils._probe.reading import Answer, unpack
 from tests.harness.observations import FLOOD, answers, healthy, names, put, reading, report, rung

@@ -62,7 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _diagnose(arguments: argparse.Namespace) -> int:
     inquiry = Inquiry(require_slurm(arguments.slurm_conf), _request(arguments), arguments.liveness_config)
     # The agents have the question by now, and answer while the checks load.
-    from trimtab._shared._checks.engine import examine, report
+    from trimtab._shared._checks.engine import examine, report, report_text
     from trimtab._shared._probe.payload import program
     from trimtab._shared._probe.reading import pack
 
@@ -77,7 +77,7 @@ def _diagnose(arguments: argparse.Namespace) -> int:
         "mode": mode,
     }
     found = report.build(seen, cluster, datetime.now(timezone.utc).isoformat(timespec="seconds"))
-    print(json.dumps(found, indent=1) if arguments.json else "\n".join(report.brief(found)))
+    print(json.dumps(found, indent=1) if arguments.json else "\n".join(report_text.brief(found)))
     return FAULT if found["findings"] else GOOD
 
 

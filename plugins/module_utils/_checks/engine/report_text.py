@@ -1,0 +1,51 @@
+"""The report as lines, for the end of a play and for a terminal. Pure functions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..._slurm.wording import count, grouped, hosts
+from .report import Report
+from .rules import PASSED, SKIPPED
+
+FINDINGS_PRINTED = 5
+_MEASURED = ("throughput", "mpi", "nccl", "tags")
+
+
+def lines(report: Report) -> list[str]:
+    tally = ", ".join(f"{number} {status}" for status, number in report["counts"].items() if number)
+    text = [f"Validation {report['verdict']} ({report['level']} level: {tally}). {report['headline']}"]
+    text += _findings(report)
+    # The launch always has a line of its own, for scripts to look for, and so has what only some sites measure.
+    own = [p for p in report["probes"] if p["name"] == "launch" or (p["name"] in _MEASURED and p["status"] == PASSED)]
+    text += [f"{probe['title']} probe {probe['status']}: {probe['reason']}" for probe in own]
+    text += _others([probe for probe in report["probes"] if probe not in own])
+    left_out = grouped({node["name"]: node for node in report["nodes"]}, lambda n: n["status"] == SKIPPED and n["note"])
+    return text + [f"Not probed: {hosts(names)} {why}" for why, names in list(left_out.items())[:FINDINGS_PRINTED]]
+
+
+def brief(report: Report) -> list[str]:
+    """For a terminal: what is wrong, and what could not be seen."""
+    return [*([] if report["findings"] else [report["headline"]]), *_findings(report), *_others(report["probes"])]
+
+
+def _others(probes: Sequence[Report]) -> list[str]:
+    passed = ", ".join(probe["name"] for probe in probes if probe["status"] == PASSED)
+    reasons = grouped({probe["name"]: probe["reason"] for probe in probes if probe["status"] == SKIPPED})
+    skipped = "; ".join(f"{', '.join(names)} ({reason})" for reason, names in reasons.items())
+    return [f"{label}: {names}" for label, names in (("Passed", passed), ("Skipped", skipped)) if names]
+
+
+def _findings(report: Report) -> list[str]:
+    text = []
+    for rank, finding in enumerate(report["findings"][:FINDINGS_PRINTED], 1):
+        parts = [f"Finding {rank} ({finding['severity']}): {finding['cause']}"]
+        parts += [f"Evidence: {evidence}" for evidence in finding["evidence"]]
+        parts += [f"Symptom: {symptom}." for symptom in finding["symptoms"]]
+        parts += [f"Next step: {finding['next_step']}", f"Rule: {finding['rule']}"]
+        text.append("\n  ".join(part.replace("\n", "\n    ") for part in parts))
+    if (more := len(report["findings"]) - FINDINGS_PRINTED) > 0:
+        text.append(f"The report has {count(more, 'more finding')}.")
+    if nodes := report["unseen"]["nodes"]:
+        text.append(f"Not seen from inside: {hosts(nodes)} ({report['unseen']['reason']}): logs, ids, files, mounts.")
+    return text
