@@ -109,3 +109,9 @@ def test_a_lookup_that_hangs_costs_only_its_limit(node, monkeypatch):
     found = names.observe(node("NodeName=n[1-2]"))
     ended.set()
     assert (found["elsewhere"], found["n2"].address) == (names.Lookup(0.5), "192.0.2.1")
+
+
+def test_controllers_come_with_their_addresses_in_either_spelling(node):
+    assert node("SlurmctldHost=spare(192.0.2.2)").controllers == [("elsewhere", ""), ("spare", "192.0.2.2")]
+    old = node("", **{"slurm.conf": "ControlMachine=head\nControlAddr=192.0.2.1\n"})
+    assert old.controllers == [("head", "192.0.2.1")]

@@ -9,11 +9,10 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from trimtab._shared._base.errors import TrimtabError
 from trimtab._shared._checks.engine.inquiry import SETTINGS, Inquiry
 from trimtab._shared._probe.request import OPTIONS, Request
 from trimtab._shared._slurm.install import MARKER, require_slurm
-from trimtab.cli import FAULT, GOOD, MisuseError
+from trimtab.cli import FAULT, GOOD, as_misuse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,15 +50,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--readings", type=Path, metavar="FILE", help="also save all that was seen, for a bug report")
 
 
+@as_misuse()
 def run(arguments: argparse.Namespace) -> int:
     """What is wrong with the cluster becomes a finding. So an error here is one of the options."""
-    try:
-        return _diagnose(arguments)
-    except TrimtabError as error:
-        raise MisuseError(str(error)) from None
-
-
-def _diagnose(arguments: argparse.Namespace) -> int:
     inquiry = Inquiry(require_slurm(arguments.slurm_conf), _request(arguments), arguments.liveness_config)
     # The agents have the question by now, and answer while the checks load.
     from trimtab._shared._checks.engine import examine, report, report_text
