@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trimtab._shared._base.text import printable
-from trimtab.supervisor.roster import name_hosts
+from trimtab._shared._slurm.wording import hostlist
 
 from .collectives import describe_wait, judge_dumps, name_ranks
 from .compare import group_alike, held_ranks, is_getting_on, odd_ranks
@@ -55,7 +55,7 @@ def accounts_of_job(reports: Sequence[Report], absence: str | None, stalled: boo
             del steps[step]
     accounts = [_weigh(step, seen, views.get(step), absence, stalled) for step, seen in sorted(steps.items())]
     for account in accounts[-1:]:
-        account.notes += [f"on {name_hosts(hosts)}, {note}" for note, hosts in hosts_by_note.items()]
+        account.notes += [f"on {hostlist(hosts)}, {note}" for note, hosts in hosts_by_note.items()]
     return accounts
 
 
@@ -133,7 +133,7 @@ def _culprits(account: Account) -> Iterable[str]:
 def _bystanders(account: Account) -> list[str]:
     lines = []
     for group in group_alike([sighting for sighting in account.sightings if sighting["rank"] not in account.reasons]):
-        hosts = name_hosts(sighting["host"] for sighting in group)
+        hosts = hostlist(sighting["host"] for sighting in group)
         lines.append(f"{name_ranks(sighting['rank'] for sighting in group)} on {hosts}: {_doing(group[0])}")
     return _some(lines)
 

@@ -19,8 +19,8 @@ from trimtab._shared._base.commands import search_path
 from trimtab._shared._base.errors import TrimtabError
 from trimtab._shared._slurm.hostlist import expand
 from trimtab._shared._slurm.install import Slurm
+from trimtab._shared._slurm.wording import hostlist
 from trimtab.cli import MisuseError
-from trimtab.supervisor.roster import name_hosts
 
 from . import node
 from .records import Report, unpack
@@ -78,7 +78,7 @@ def gather(slurm: Slurm, job: Job) -> tuple[list[Report], str | None]:
     if not reports:
         raise TrimtabError(f"no node of job {job.id} could be asked: {cause}")
     silent = set(job.hosts) - reports.keys()
-    return list(reports.values()), f"{name_hosts(silent)} gave no report: {cause}" if silent else None
+    return list(reports.values()), f"{hostlist(silent)} gave no report: {cause}" if silent else None
 
 
 def _run_as(owner: int, argv: list[str], environment: dict[str, str], stdin: bytes) -> tuple[str, str]:

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from trimtab._shared._base.errors import TrimtabError
-from trimtab._shared._slurm.hostlist import compress, expand
+from trimtab._shared._slurm.hostlist import expand
+from trimtab._shared._slurm.wording import hostlist
 
 MOST_MEMBERS = 32_768
 PORT_CHOICES = 2  # another job on the host may hold the first
@@ -52,11 +53,7 @@ class Roster:
         listed = list(members)
         hosts = {self.hosts[self.node(member)] for member in listed}
         count = f"{len(listed)} ranks" if len(listed) > 1 else "a rank"
-        return count if "" in hosts else f"{count} on {name_hosts(hosts)}"
-
-
-def name_hosts(hosts: Iterable[str]) -> str:
-    return compress(sorted(set(hosts), key=lambda host: (len(host), host)))
+        return count if "" in hosts else f"{count} on {hostlist(hosts)}"
 
 
 def find_roster(environment: Mapping[str, str]) -> Roster | None:
