@@ -27,16 +27,13 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         installs = args.get("python") and args.get("state", "present") == "present"
         command = build_command(args["python"]) if installs else b""
         sent = {"sha256": hashlib.sha256(command).hexdigest()} if installs else {}
-        try:
-            while True:
-                result: dict[str, Any] = self._execute_module(module_args={**args, "sent": sent}, task_vars=task_vars)
-                if not (needed := result.get("needs")):
-                    return result
-                if needed in sent:
-                    raise AnsibleActionFail(f"{sent[needed]} did not arrive whole")
-                sent[needed] = self._send(f"part{len(sent)}", command if needed == "command" else self._wheels(needed))
-        finally:
-            self._remove_tmp_path(self._connection._shell.tmpdir)
+        while True:
+            result: dict[str, Any] = self._execute_module(module_args={**args, "sent": sent}, task_vars=task_vars)
+            if not (needed := result.get("needs")):
+                return result
+            if needed in sent:
+                raise AnsibleActionFail(f"{sent[needed]} did not arrive whole")
+            sent[needed] = self._send(f"part{len(sent)}", command if needed == "command" else self._wheels(needed))
 
     def _send(self, name: str, data: bytes) -> str:
         shell = self._connection._shell

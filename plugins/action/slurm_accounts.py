@@ -16,9 +16,6 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         super().run(tmp, task_vars)
         if problems := list(retyped("slurm_accounts", self._task.args)):
             raise AnsibleActionFail("\n".join(problems))
-        try:
-            result: dict[str, Any] = self._execute_module(task_vars=task_vars)
-        finally:
-            self._remove_tmp_path(self._connection._shell.tmpdir)
+        result: dict[str, Any] = self._execute_module(task_vars=task_vars)
         result.pop("invocation", None)  # It repeats the whole tree.
         return result

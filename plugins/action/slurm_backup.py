@@ -13,7 +13,7 @@ from ansible.plugins.action import ActionBase
 
 from ansible_collections.trimtab.hpc.plugins.module_utils._base.errors import TrimtabError
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._backup import archive, plan
-from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.provisioning import facts_of
+from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.facts import facts_of
 
 
 class ActionModule(ActionBase):  # type: ignore[misc]
@@ -30,8 +30,6 @@ class ActionModule(ActionBase):  # type: ignore[misc]
             return self._send(args, folder)
         except (TrimtabError, OSError) as error:
             return {"failed": True, "msg": str(error)}
-        finally:
-            self._remove_tmp_path(self._connection._shell.tmpdir)
 
     def _partial(self, folder: Path) -> Path:
         return folder / f".partial-{os.getppid()}"  # Each task runs in a worker that ansible-playbook forks.
@@ -75,7 +73,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]
     def _plan(self, _folder: Path, given: dict[str, Any]) -> dict[str, Any]:
         everyone = {name: self._variables["hostvars"][name] for name in self._variables["ansible_play_hosts_all"]}
         hosts = {
-            name: plan.Host(facts_of(variables) or {}, variables["__sight"]["found"])
+            name: plan.Host(facts_of(variables), variables["__sight"]["found"])
             for name, variables in everyone.items()
             if "found" in variables.get("__sight", {})
         }

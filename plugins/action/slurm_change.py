@@ -21,7 +21,7 @@ from ansible_collections.trimtab.hpc.plugins.plugin_utils._change.controller imp
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._change.journal import Journal
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._change.member import Member
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._change.supplied import supplied_files
-from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.provisioning import facts_of
+from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.facts import facts_of
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._inputs.retyping import require_as_typed
 
 CONSENTS = ("allow_restart", "allow_state_move", "allow_lockout")
@@ -31,8 +31,6 @@ FORWARD = ("try_one", "prove_one", "copy", "activate", "follow", "prove")
 
 
 class ActionModule(ActionBase):  # type: ignore[misc]
-    _supports_check_mode = True
-
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
         self._variables = task_vars or {}
@@ -44,8 +42,6 @@ class ActionModule(ActionBase):  # type: ignore[misc]
                 journal.note(cause=str(error))
                 return {"changed": False, "undo": True}
             return {"failed": True, "msg": str(error)}
-        finally:
-            self._remove_tmp_path(self._connection._shell.tmpdir)
         return {"changed": False, **{key: value for key, value in result.items() if key != "diff" or self._task.diff}}
 
     def _take(self, journal: Journal, step: str) -> dict[str, Any]:
@@ -78,11 +74,11 @@ class ActionModule(ActionBase):  # type: ignore[misc]
             run=identify(os.getppid()),  # Each task runs in a worker that ansible-playbook forks.
             limited="ansible_limit" in self._variables,
         )
-        facts = {host: facts_of(hostvars[host]) or {} for host in {head, *hosts}}
+        facts = {host: facts_of(hostvars[host]) for host in {head, *hosts}}
         return Controller(journal, self._call, bool(self._task.check_mode)).plan(request, head, facts, hosts)
 
     def _path(self, variables: Mapping[str, Any]) -> str | None:
-        found = (facts_of(variables) or {}).get("slurm", {}).get("conf")
+        found = facts_of(variables).get("slurm", {}).get("conf")
         return self._templar.template(variables.get("slurm_conf_path")) or found or None
 
     def _read(self, source: str) -> bytes:

@@ -21,20 +21,14 @@ from ansible_collections.trimtab.hpc.plugins.plugin_utils._topology.shape import
 
 
 class ActionModule(ActionBase):  # type: ignore[misc]
-    _supports_check_mode = True
-
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
         self._variables = task_vars or {}
         try:
-            return {
-                "changed": False,
-                **(self._work_out(self._task.args) if is_set(self._task.args["topology"]) else {}),
-            }
+            found = self._work_out(self._task.args) if is_set(self._task.args["topology"]) else {}
+            return {"changed": False, **found}
         except TrimtabError as error:
             return {"failed": True, "msg": f"slurm_topology: {error}\nThe topology is as it was."}
-        finally:
-            self._remove_tmp_path(self._connection._shell.tmpdir)
 
     def _work_out(self, args: Mapping[str, Any]) -> dict[str, Any]:
         hostvars, wish = self._variables["hostvars"], parse(args["topology"])

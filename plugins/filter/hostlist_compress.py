@@ -34,22 +34,19 @@ _value:
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ansible.errors import AnsibleFilterError
-
 from ansible_collections.trimtab.hpc.plugins.module_utils._base.errors import TrimtabError
 from ansible_collections.trimtab.hpc.plugins.module_utils._slurm.hostlist import compress, expand
+from ansible_collections.trimtab.hpc.plugins.plugin_utils._ansible.filtering import refusing_cleanly
 
 
 def hostlist_compress(value: Any) -> str:
-    try:
+    with refusing_cleanly():
         if isinstance(value, str):
             return compress(expand(value))
         names = list(value) if isinstance(value, Iterable) else [value]
         if not all(isinstance(name, str) for name in names):
             raise TrimtabError("hostlist_compress takes a list of host names")
         return compress(names)
-    except TrimtabError as error:
-        raise AnsibleFilterError(str(error)) from None
 
 
 class FilterModule:

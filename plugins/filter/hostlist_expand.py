@@ -35,18 +35,16 @@ from typing import Any
 
 from ansible.errors import AnsibleFilterError
 
-from ansible_collections.trimtab.hpc.plugins.module_utils._base.errors import TrimtabError
 from ansible_collections.trimtab.hpc.plugins.module_utils._slurm.hostlist import expand
+from ansible_collections.trimtab.hpc.plugins.plugin_utils._ansible.filtering import refusing_cleanly
 
 
 def hostlist_expand(value: Any) -> list[str]:
     parts = list(value) if isinstance(value, (list, tuple)) else [value]
     if not all(isinstance(part, str) for part in parts):
         raise AnsibleFilterError("hostlist_expand takes a host list such as 'node[1-4]', or a list of them")
-    try:
+    with refusing_cleanly():
         return expand(",".join(parts))
-    except TrimtabError as error:
-        raise AnsibleFilterError(str(error)) from None
 
 
 class FilterModule:

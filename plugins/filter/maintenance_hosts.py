@@ -44,11 +44,12 @@ from ansible.errors import AnsibleFilterError
 
 from ansible_collections.trimtab.hpc.plugins.module_utils._slurm.hostlist import compress, expand
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._ansible.filtering import refusing_cleanly
+from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.facts import facts_of, node_name
 
 
 def maintenance_hosts(chosen: str | Sequence[str], hosts: Sequence[str], hostvars: Mapping[str, Any]) -> dict[str, str]:
-    facts = {host: hostvars[host].get("ansible_facts", {}).get("trimtab") for host in hosts}
-    reached = {seen["slurm"].get("node_name") or seen["hostname"]: host for host, seen in facts.items() if seen}
+    facts = {host: facts_of(hostvars[host]) for host in hosts}
+    reached = {node_name(host, seen): host for host, seen in facts.items() if seen}
     text = (chosen if isinstance(chosen, str) else ",".join(map(str, chosen))).strip()
     if not text:
         raise AnsibleFilterError("Name the nodes to maintain, as in -e maintain_nodes='gpu[01-16]', or say all.")

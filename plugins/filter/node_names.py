@@ -43,12 +43,11 @@ _value:
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ansible_collections.trimtab.hpc.plugins.plugin_utils._change.lag import node_name
-from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.provisioning import facts_of
+from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.facts import facts_of, node_name
 
 
 def node_names(hosts: Iterable[str], hostvars: Mapping[str, Any], known: Mapping[str, Any]) -> list[str]:
-    return [node_name(known.get(host, {}).get("name", host), facts_of(hostvars[host]) or {}) for host in hosts]
+    return [node_name(known.get(host, {}).get("name", host), facts_of(hostvars[host])) for host in hosts]
 
 
 class FilterModule:

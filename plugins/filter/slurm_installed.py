@@ -43,13 +43,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._change.lag import settled
-from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.provisioning import facts_of
+from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.facts import facts_of
 
 PACKAGES = {"slurm_head": ("slurmctld",), "slurm_compute": ("slurmd", "dbus"), "slurm_db": ("slurmdbd",)}
 
 
 def slurm_installed(hosts: Iterable[str], groups: Mapping[str, Sequence[str]], hostvars: Mapping[str, Any]) -> bool:
-    facts = {host: facts_of(hostvars[host]) or {} for host in hosts}
+    facts = {host: facts_of(hostvars[host]) for host in hosts}
     wanted = [
         (facts, ("munge", "slurm-client")),
         *((groups.get(group, ()), names) for group, names in PACKAGES.items()),
@@ -57,7 +57,7 @@ def slurm_installed(hosts: Iterable[str], groups: Mapping[str, Sequence[str]], h
     complete = all(
         {*names} <= {*facts[host].get("packages", ())} for members, names in wanted for host in members if host in facts
     )
-    head = facts_of(hostvars[groups["slurm_head"][0]]) or {}
+    head = facts_of(hostvars[groups["slurm_head"][0]])
     return complete and settled({"subject": "munge"}, facts.values(), head)
 
 

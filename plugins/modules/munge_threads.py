@@ -86,7 +86,7 @@ restarted:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ansible_collections.trimtab.hpc.plugins.module_utils._base.module_exit import failing_cleanly
+from ansible_collections.trimtab.hpc.plugins.module_utils._base.module_exit import exit_with, failing_cleanly
 from ansible_collections.trimtab.hpc.plugins.module_utils._tuning.munge import set_threads
 
 
@@ -107,9 +107,7 @@ def main() -> None:
     with failing_cleanly(module):
         threads = module.params["threads"] if present else None
         result = set_threads(threads, module.params["allow_restart"], module.check_mode, module.params["allow_reload"])
-    if not module._diff:
-        del result["diff"]
-    module.exit_json(**result)
+    exit_with(module, result)
 
 
 if __name__ == "__main__":

@@ -68,7 +68,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ansible_collections.trimtab.hpc.plugins.module_utils._base.durations import parse_duration
 from ansible_collections.trimtab.hpc.plugins.module_utils._base.errors import TrimtabError
-from ansible_collections.trimtab.hpc.plugins.module_utils._base.module_exit import failing_cleanly
+from ansible_collections.trimtab.hpc.plugins.module_utils._base.module_exit import exit_with, failing_cleanly
 from ansible_collections.trimtab.hpc.plugins.module_utils._base.report import report
 from ansible_collections.trimtab.hpc.plugins.module_utils._logins import stack, switch
 from ansible_collections.trimtab.hpc.plugins.module_utils._slurm.controller import live_config
@@ -116,7 +116,7 @@ def main() -> None:
             switch.keep(module.params["keep"])
             module.exit_json(changed=False, pending=[])
         result = converge(module.params, module.check_mode)
-    module.exit_json(**{key: value for key, value in result.items() if key != "diff" or module._diff})
+    exit_with(module, result)
 
 
 if __name__ == "__main__":

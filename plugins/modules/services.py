@@ -82,7 +82,7 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ansible_collections.trimtab.hpc.plugins.module_utils._base.files import read_if_present
-from ansible_collections.trimtab.hpc.plugins.module_utils._base.module_exit import failing_cleanly
+from ansible_collections.trimtab.hpc.plugins.module_utils._base.module_exit import exit_with, failing_cleanly
 from ansible_collections.trimtab.hpc.plugins.module_utils._base.report import report
 from ansible_collections.trimtab.hpc.plugins.module_utils._service import cordoner
 from ansible_collections.trimtab.hpc.plugins.module_utils._service.catalog import describe
@@ -145,11 +145,8 @@ def main() -> None:
     )
     with failing_cleanly(module):
         result = manage(module.params, module.check_mode)
-    for warning in result.pop("warnings", ()):
-        module.warn(warning)
-    if not module._diff:
-        result.pop("diff", None)
-    module.exit_json(**result)
+    warnings = result.pop("warnings", ())
+    exit_with(module, result, warnings)
 
 
 if __name__ == "__main__":

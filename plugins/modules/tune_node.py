@@ -131,7 +131,7 @@ conflicts:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ansible_collections.trimtab.hpc.plugins.module_utils._base.module_exit import failing_cleanly
+from ansible_collections.trimtab.hpc.plugins.module_utils._base.module_exit import exit_with, failing_cleanly
 from ansible_collections.trimtab.hpc.plugins.module_utils._tuning.node import tune
 
 
@@ -152,11 +152,7 @@ def main() -> None:
     )
     with failing_cleanly(module):
         result = tune(module.params, module.check_mode)
-    for conflict in result["conflicts"]:
-        module.warn(conflict["message"])
-    if not module._diff:
-        del result["diff"]
-    module.exit_json(**result)
+    exit_with(module, result, (conflict["message"] for conflict in result["conflicts"]))
 
 
 if __name__ == "__main__":

@@ -67,3 +67,9 @@ def test_a_misspelt_key_in_a_node_line_is_named_with_its_hosts():
     assert problems(a=host("a", slip), b=host("b", slip)) == (
         "slurm_node_settings of a,b: 'RealMemroy' is not a key of a NodeName line; did you mean RealMemory?"
     )
+
+
+@pytest.mark.parametrize("feature", [{"pam_slurm_adopt": True}, {"slurm_accounts": {}}])
+def test_settings_given_as_text_are_named_whatever_else_reads_them(feature):
+    variables = {"slurm_settings": "MessageTimeout=30", **feature}
+    assert "must be mappings" in problems(**{name: host(name, variables) for name in GROUPS["all"]})

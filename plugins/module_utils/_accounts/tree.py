@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from .._base.errors import TrimtabError
-from .._slurmconf.keys import nearest
+from .._slurmconf.keys import lower_keys, nearest
 from .fields import TABLES, USER, values
 
 SECTIONS = ("qos", "accounts", "users")
@@ -86,7 +86,7 @@ def _named(where: str, given: object) -> Iterator[tuple[str, object]]:
 def _lowered(where: str, given: object) -> dict[str, Any]:
     if not isinstance(given, (Mapping, type(None))):
         raise TrimtabError(f"{where} must be a mapping of settings, not {str(given)[:40]!r}")
-    lowered = {str(key).strip().lower(): value for key, value in (given or {}).items()}
+    lowered = lower_keys(given)
     if len(lowered) < len(given or {}):
         raise TrimtabError(f"{where} has one key twice, in different letter case")
     return lowered

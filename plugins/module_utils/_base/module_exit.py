@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,3 +18,10 @@ def failing_cleanly(module: Any) -> Iterator[None]:
         module.fail_json(msg=f"{error}; this needs root (become: true, or -b)")
     except (TrimtabError, OSError) as error:
         module.fail_json(msg=str(error))
+
+
+def exit_with(module: Any, result: Mapping[str, Any], warnings: Iterable[str] = ()) -> None:
+    """The result keeps its diff only in diff mode."""
+    for warning in warnings:
+        module.warn(warning)
+    module.exit_json(**{key: value for key, value in result.items() if key != "diff" or module._diff})

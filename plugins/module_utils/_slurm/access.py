@@ -12,7 +12,7 @@ from .._base.errors import TrimtabError
 from .._base.machine import groups_of
 from .._slurmconf.config import Config
 from .._slurmconf.flags import split_flags
-from .._slurmconf.keys import is_true
+from .._slurmconf.keys import is_true, lower_keys
 from . import controller, listing
 from .install import Slurm
 from .submit import ASK_SECONDS, JOB_PREFIX, STAND_INS
@@ -36,7 +36,7 @@ def enforces(value: object) -> bool:
 
 
 def _rules(config: Config) -> tuple[bool, list[dict[str, str]]]:
-    lines = ({key.lower(): value for key, value in each.settings.items()} for each in config.partitions.values())
+    lines = (lower_keys(each.settings) for each in config.partitions.values())
     gates = [{key: line[key] for key in _GATES if key in line} for line in lines]
     return enforces(config.settings.get("AccountingStorageEnforce")), gates
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from .._slurmconf.config import Config
+from .._slurmconf.keys import lower_keys
 from .._slurmconf.records import Partition
 from .controller import has_loaded_files, names_in
 from .listing import parse_minutes
@@ -41,7 +42,7 @@ def _spared(text: str) -> set[str]:
 
 
 def _differences(written: Partition, live: Live, config: Config) -> Iterator[str]:
-    settings = {key.lower(): value for key, value in written.settings.items()}
+    settings = lower_keys(written.settings)
     if live.get("State") != settings.get("state", "UP").upper():
         yield "State"
     if "MaxTime" in live and parse_minutes(live["MaxTime"]) != parse_minutes(settings.get("maxtime", "")):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from .._slurmconf.config import Config
 from .._slurmconf.flags import split_flags
-from .._slurmconf.keys import is_true
+from .._slurmconf.keys import is_true, lower_keys
 from .releases import Version
 from .scontrol_output import node_states
 
@@ -117,12 +117,10 @@ def partition_updates(before: Config, after: Config) -> list[tuple[str, str]]:
     """Each partition whose State or Default changes, with the new setting. The new default comes last."""
 
     def switches(config: Config) -> dict[str, tuple[str, str]]:
-        lines = {
-            name: {k.lower(): v.upper() for k, v in each.settings.items()} for name, each in config.partitions.items()
-        }
+        lines = {name: lower_keys(each.settings) for name, each in config.partitions.items()}
         default = [name for name, line in lines.items() if is_true(line.get("default", ""))][-1:]
         return {
-            name: (f"State={line.get('state', 'UP')}", f"Default={'YES' if name in default else 'NO'}")
+            name: (f"State={line.get('state', 'UP').upper()}", f"Default={'YES' if name in default else 'NO'}")
             for name, line in lines.items()
         }
 

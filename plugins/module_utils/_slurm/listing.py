@@ -42,10 +42,8 @@ def sacct_rows(slurm: Slurm, fields: Sequence[str], *options: str, env: Mapping[
     separator = new_separator()
     argv = [slurm.program("sacct"), *_layout(fields, separator), *options]
     with tempfile.TemporaryFile("w+") as errors:
-        streams: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": errors, "errors": "replace"}
-        with subprocess.Popen(
-            argv, env={**os.environ, **slurm.environment, **env}, encoding="utf-8", **streams
-        ) as child:
+        how: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": errors, "encoding": "utf-8", "errors": "replace"}
+        with subprocess.Popen(argv, env={**os.environ, **slurm.environment, **env}, **how) as child:
             yield from _rows(iter(partial(cast("TextIO", child.stdout).read, 1 << 20), ""), len(fields), separator)
         errors.seek(0)
         if child.returncode:

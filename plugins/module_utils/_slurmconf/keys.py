@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from .._base.errors import TrimtabError
 from .catalog import GLOBAL, LITERAL, RECORD_NAMES, RECORDS, REPEATABLE, Key, meaning_of
@@ -53,6 +54,11 @@ def canonical_items(raw: Mapping[str, object], known: Iterable[str] = ()) -> Ite
         if spellings.setdefault(key, name) != name:
             raise TrimtabError(f"{key} is given twice, as {spellings[key]!r} and {name!r}")
         yield key, value
+
+
+def lower_keys(given: object) -> dict[str, Any]:
+    """To look a key up however it was typed. Empty for what is no mapping."""
+    return {str(key).strip().lower(): value for key, value in given.items()} if isinstance(given, Mapping) else {}
 
 
 def clean_settings(settings: Mapping[str, object], known: Iterable[str] = ()) -> dict[str, str | list[str] | None]:

@@ -11,7 +11,7 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from .._base.errors import TrimtabError
-from .._base.module_exit import failing_cleanly
+from .._base.module_exit import exit_with, failing_cleanly
 from .._slurm.install import MARKER, find_slurm
 from .._slurm.parser_check import further_keys
 from .._slurm.submit import ordinary_user
@@ -58,11 +58,8 @@ class ConfModule(AnsibleModule):  # type: ignore[misc]
                 self.fail_json(msg=str(error), holder=error.holder)
         if result.get("recovered"):
             self.warn(RECOVERED)
-        for sentence in result.pop("said", ()):
-            self.warn(sentence)
-        if not self._diff:
-            result.pop("diff", None)
-        self.exit_json(**result)
+        said = result.pop("said", ())
+        exit_with(self, result, said)
 
 
 def target_from(params: Mapping[str, Any], default: Path | None = None) -> Target:

@@ -16,6 +16,7 @@ from ansible_collections.trimtab.hpc.plugins.module_utils._base.errors import Tr
 from ansible_collections.trimtab.hpc.plugins.module_utils._base.text import some
 from ansible_collections.trimtab.hpc.plugins.module_utils._slurm.hostlist import compress, expand
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._backup.archive import DATABASE, HEAD
+from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.facts import node_name
 
 JOBS_NAMED = 200
 
@@ -27,7 +28,7 @@ class Host:
 
     @property
     def node(self) -> str:
-        return str(self.facts["slurmd_name"] or self.facts["slurm"].get("node_name") or self.facts["hostname"])
+        return node_name("", self.facts)
 
 
 @dataclass(frozen=True)

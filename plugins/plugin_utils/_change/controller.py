@@ -11,6 +11,7 @@ from ansible_collections.trimtab.hpc.plugins.module_utils._base.errors import Tr
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._change import lag, results
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._change.journal import Journal, Notes
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._change.results import Call, Result
+from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.facts import Facts, node_name
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._output.hosts import host_range
 
 
@@ -19,13 +20,13 @@ class Controller:
         self.journal, self.call, self.check_mode = journal, call, check_mode
         self.change = journal.read()
 
-    def plan(self, request: Notes, head: str, facts: Mapping[str, lag.Facts], hosts: list[str]) -> Result:
+    def plan(self, request: Notes, head: str, facts: Mapping[str, Facts], hosts: list[str]) -> Result:
         """Find out, with at most one visit to the controller, whether there is anything to do."""
         self.journal.start()
         subject, others = request.get("subject"), [host for host in hosts if host != head]
         if lag.settled(request, [facts[host] for host in hosts], facts[head]):
             return {"work": False, "pending": []}
-        names = {host: lag.node_name(host, facts[host]) for host in hosts}
+        names = {host: node_name(host, facts[host]) for host in hosts}
         request = {**request, "takes_part": head in hosts or subject == "munge", "present": list(names.values())}
         self._note(request=request, head=head, names=names, others=others)
         planned = self._call("plan", with_bundle=True) if request["takes_part"] or not subject else {}
@@ -36,7 +37,7 @@ class Controller:
         work = bool(planned.get("changed") or planned.get("busy") or check or request.get("scripts"))
         return {"work": work, "pending": planned.get("pending", []), **({} if work else self._report(planned, []))}
 
-    def _to_check(self, planned: Result, facts: Mapping[str, lag.Facts]) -> list[str]:
+    def _to_check(self, planned: Result, facts: Mapping[str, Facts]) -> list[str]:
         """The hosts to look at before anything is written. The others are in step, or will only get a plain edit."""
         request, others = self.change["request"], self.change["others"]
         if request.get("subject") or request.get("revert"):

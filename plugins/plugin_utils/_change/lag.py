@@ -8,8 +8,7 @@ from typing import Any
 
 from ansible_collections.trimtab.hpc.plugins.module_utils._transaction.bundle import ALWAYS
 from ansible_collections.trimtab.hpc.plugins.module_utils._transaction.ledger import digest
-
-Facts = Mapping[str, Any]
+from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.facts import Facts
 
 
 def in_step(facts: Facts, controller: Mapping[str, Any], bundle: Mapping[str, Any]) -> bool:
@@ -41,7 +40,3 @@ def settled(request: Mapping[str, Any], hosts: Collection[Facts], controller: Fa
     if request.get("subject") == "scripts":
         return not request["scripts"] and all(facts and "replaced_hooks" not in facts["parts"] for facts in hosts)
     return False
-
-
-def node_name(host: str, facts: Facts) -> str:
-    return str(facts.get("slurmd_name") or facts.get("slurm", {}).get("node_name") or facts.get("hostname") or host)

@@ -12,7 +12,7 @@ from typing import Any
 from ansible.module_utils.parsing.convert_bool import boolean
 
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.compatibility import release_problems, uid_problems
-from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.provisioning import facts_of
+from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.facts import facts_of
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._inputs.accounts import account_problems, login_problems
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._inputs.slurm_keys import (
     record_problems,

@@ -26,10 +26,12 @@ from ansible_collections.trimtab.hpc.plugins.module_utils._slurmconf.flags impor
 from ansible_collections.trimtab.hpc.plugins.module_utils._slurmconf.keys import (
     clean_settings,
     comma_list,
+    lower_keys,
     render_record,
     to_text,
 )
 from ansible_collections.trimtab.hpc.plugins.module_utils._slurmconf.syntax import render_pair
+from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.facts import Facts, facts_of, further_keys
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.key_owners import keys_of_kind
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._inputs.retyping import require_as_typed
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._topology.declared import is_set
@@ -95,22 +97,16 @@ class Site:
     retiring: Sequence[str] = ()
     topology: object = None
 
-
-def facts_of(variables: Mapping[str, Any]) -> Mapping[str, Any] | None:
-    facts: Mapping[str, Any] | None = variables.get("ansible_facts", {}).get("trimtab")
-    return facts
-
-
-def further_keys(head: Mapping[str, Any], kind: str) -> list[str]:
-    """Keys that our catalog lacks, and that the head's Slurm has said it reads."""
-    return list(head.get("ansible_facts", {}).get("trimtab_keys", {}).get(kind, ()))
+    @property
+    def head_facts(self) -> Facts:
+        return facts_of(self.hostvars[self.controllers[0]])
 
 
 def address_of(host: str, variables: Mapping[str, Any]) -> str:
     """Where Slurm reaches a host: as given, else as Ansible does if that address is the host's own, else its first."""
     if variables.get("slurm_address"):
         return to_text("slurm_address", variables["slurm_address"])
-    own = (facts_of(variables) or {}).get("addresses", [])
+    own = facts_of(variables).get("addresses", [])
     with suppress(ValueError):
         if (reached := str(ipaddress.ip_address(variables.get("ansible_host", host)))) in own:
             return reached
@@ -123,7 +119,7 @@ def configuration(site: Site) -> dict[str, Any]:
     """The arguments for slurm_apply. A host that this run did not reach stays as it was last seen."""
     require_as_typed(slurm_settings=site.settings, slurm_flags=site.flags, slurm_partitions=site.partitions)
     head = site.hostvars[site.controllers[0]]
-    known = (facts_of(head) or {}).get("known_nodes", {})
+    known = site.head_facts.get("known_nodes", {})
     notes: list[str] = []
     hosts = {}
     _require_the_old_head(site)
@@ -169,9 +165,9 @@ def configuration(site: Site) -> dict[str, Any]:
 
 def _require_the_old_head(site: Site) -> None:
     """A head node that was never a controller has none of the cluster's state, and another munge key."""
-    head = facts_of(site.hostvars[site.controllers[0]]) or {}
+    head = site.head_facts
     for host in () if head.get("known_nodes") else (*site.controllers[1:], *site.compute):
-        theirs = (facts_of(site.hostvars[host]) or {}).get("standing", {}).get("controllers")
+        theirs = facts_of(site.hostvars[host]).get("standing", {}).get("controllers")
         if theirs and head.get("hostname") not in theirs:
             raise TrimtabError(
                 f"{host} is served by the controller {theirs[0]}, whose jobs and drains {site.controllers[0]} does not"
@@ -216,7 +212,7 @@ def _overrides(host: str, variables: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         raise TrimtabError(f"{host}: slurm_node_settings must be a mapping of Slurm's node keys")
     require_as_typed(slurm_node_settings=given)
-    overrides = {str(key).strip().lower(): value for key, value in given.items()}
+    overrides = lower_keys(given)
     if "nodename" in overrides:
         raise TrimtabError(f"{host}: a node is named after its host, so slurm_node_settings cannot set NodeName")
     counts = {key for key in COUNTS if overrides.get(key) is not None}
@@ -267,7 +263,7 @@ def _partition_line(partition: Mapping[str, Any], keys_too: Sequence[str]) -> st
 
 
 def _cgroup_lines(site: Site) -> str:
-    release = (facts_of(site.hostvars[site.controllers[0]]) or {})["slurm"]["release"]
+    release = site.head_facts["slurm"]["release"]
     # Slurm 22.05 loads a cgroup plugin even when nothing uses it; the v1 plugin then asks nothing of the host.
     # Earlier releases do not, and 20.11 dies on the key.
     unused = {} if release and parse_version(release) < (22, 5) else {"CgroupPlugin": "cgroup/v1"}
@@ -313,8 +309,7 @@ def _defaults(site: Site, hosts: Mapping[str, Any], config: Config, given: Mappi
         defaults["AccountingStorageType"] = "accounting_storage/slurmdbd"
         defaults["AccountingStorageHost"] = hosts[site.database]["address"]
         defaults["AccountingStorageTRES"] = "gres/gpu"
-    head = facts_of(site.hostvars[site.controllers[0]]) or {}
-    cluster, release = head.get("cluster", {}), head["slurm"]["release"]
+    cluster, release = site.head_facts.get("cluster", {}), site.head_facts["slurm"]["release"]
     unwanted = cluster.get("settings", {}).keys() - cluster.get("earlier", {}).keys()
     if not site.database or (release and parse_version(release) < (21, 8)):  # Earlier ones store comments anyway.
         unwanted.add("AccountingStoreFlags")

@@ -10,6 +10,8 @@ from ansible.module_utils.parsing.convert_bool import boolean
 
 from ansible_collections.trimtab.hpc.plugins.module_utils._accounts.tree import declared
 from ansible_collections.trimtab.hpc.plugins.module_utils._base.errors import TrimtabError
+from ansible_collections.trimtab.hpc.plugins.module_utils._slurmconf.keys import lower_keys
+from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.facts import facts_of
 
 
 def account_problems(variables: Mapping[str, Any], facts: Mapping[str, Any], has_database: bool) -> Iterator[str]:
@@ -27,7 +29,7 @@ def account_problems(variables: Mapping[str, Any], facts: Mapping[str, Any], has
 def login_problems(variables: Mapping[str, Any], facts: Mapping[str, Any]) -> Iterator[str]:
     if not boolean(variables.get("pam_slurm_adopt"), strict=False):
         return
-    given = {str(name).strip().lower(): value for name, value in (variables.get("slurm_settings") or {}).items()}
+    given = lower_keys(variables.get("slurm_settings"))
     if "contain" not in str(given.get("prologflags", "contain")).lower():
         yield "pam_slurm_adopt needs contain among the PrologFlags, which slurm_settings gives without it"
     if facts["mode"] != "adopted":
@@ -39,13 +41,12 @@ def login_problems(variables: Mapping[str, Any], facts: Mapping[str, Any]) -> It
 
 def gated_logins(hosts: Iterable[Mapping[str, Any]]) -> bool:
     """Whether an earlier run with pam_slurm_adopt has left anything behind."""
-    found = (variables["ansible_facts"].get("trimtab") or {} for variables in hosts)
     return any(
         "pam_slurm_adopt" in facts.get("parts", ()) or "logins" in facts.get("cluster", {}).get("owners", ())
-        for facts in found
+        for facts in map(facts_of, hosts)
     )
 
 
 def _coming(key: str, variables: Mapping[str, Any], facts: Mapping[str, Any]) -> str:
-    given = {str(name).strip().lower(): value for name, value in (variables.get("slurm_settings") or {}).items()}
+    given = lower_keys(variables.get("slurm_settings"))
     return str(given.get(key.lower(), facts.get("cluster", {}).get("settings", {}).get(key, ""))).lower()

@@ -11,15 +11,18 @@ from ansible_collections.trimtab.hpc.plugins.module_utils._base.errors import Tr
 from ansible_collections.trimtab.hpc.plugins.module_utils._base.sizes import parse_size
 from ansible_collections.trimtab.hpc.plugins.module_utils._slurmconf.catalog import GLOBAL, RECORDS
 from ansible_collections.trimtab.hpc.plugins.module_utils._slurmconf.flags import clean_flags
-from ansible_collections.trimtab.hpc.plugins.module_utils._slurmconf.keys import clean_settings, render_record
+from ansible_collections.trimtab.hpc.plugins.module_utils._slurmconf.keys import (
+    clean_settings,
+    lower_keys,
+    render_record,
+)
+from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.facts import further_keys
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.plan import plan
-from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.provisioning import further_keys
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._output.hosts import host_range
 
 
 def slurm_user(settings: object) -> str | None:
-    pairs = settings.items() if isinstance(settings, Mapping) else ()
-    return next((str(value) for key, value in pairs if str(key).strip().lower() == "slurmuser" and value), None)
+    return str(lower_keys(settings).get("slurmuser") or "") or None
 
 
 def keys_given(hostvars: Mapping[str, Any]) -> dict[str, list[str]]:

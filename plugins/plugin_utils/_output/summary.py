@@ -13,8 +13,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from ansible_collections.trimtab.hpc.plugins.module_utils._base.report import PREFIX, RUN
+from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.facts import facts_of
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.preflight import Groups, managed_hosts
-from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.provisioning import facts_of
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._output.hosts import host_range
 
 Variables = Mapping[str, Any]
@@ -47,14 +47,14 @@ def summary(
 
     changed, restarted, pending = said("changed"), said("restarted"), said("pending")
     verb, nothing = _WORDS[bool(preview), bool(undoing)]
-    lines = [headline(facts_of(head) or {})] if head else []
+    lines = [headline(facts_of(head))] if head else []
     lines += [f"{verb}: {thing}" for thing in changed]
     lines += [f"{'Would restart' if preview else 'Restarted'}: {thing}" for thing in restarted]
     lines += [] if changed or restarted else [nothing]
     lines += [f"Warning: {warning}" for warning in said("warnings")]
     if plan := next(filter(None, (hosts[host].get("slurm_tuning_plan") for host in finished)), None):
         lines += [f"Warning: {warning}" for warning in plan["warnings"]]
-        lines += parallelcluster_lines(facts_of(head) or {}, plan)
+        lines += parallelcluster_lines(facts_of(head), plan)
     lines += [f"Hooks: {line}" for line in hook_lines(hosts)]
     lines += [f"Pending: {line}" for line in pending]
     if missed := [host for host in hosts if host not in finished]:

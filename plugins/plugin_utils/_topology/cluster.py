@@ -13,8 +13,8 @@ from ansible_collections.trimtab.hpc.plugins.module_utils._slurm.companions impo
 from ansible_collections.trimtab.hpc.plugins.module_utils._slurm.hostlist import expand
 from ansible_collections.trimtab.hpc.plugins.module_utils._slurm.install import parse_version
 from ansible_collections.trimtab.hpc.plugins.module_utils._slurm.wording import hostlist, hosts
-from ansible_collections.trimtab.hpc.plugins.plugin_utils._change.lag import node_name
-from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.provisioning import facts_of
+from ansible_collections.trimtab.hpc.plugins.module_utils._slurmconf.keys import lower_keys
+from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.facts import facts_of, node_name
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._topology.declared import is_set, parse
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._topology.shape import UNPLACED, Shape
 
@@ -25,10 +25,10 @@ class Cluster:
     def __init__(self, head: str, compute: Sequence[str], hostvars: Mapping[str, Any], *, foresee: bool) -> None:
         """`foresee` says that provisioning has yet to bring the nodes into line with the inventory."""
         self.variables = hostvars[head]
-        own = facts_of(self.variables) or {}
+        own = facts_of(self.variables)
         self.on_file, known = own.get("cluster", {}), own.get("known_nodes", {})
         self.version = parse_version(own["slurm"]["release"]) if own["slurm"]["release"] else None
-        self.facts = {host: facts_of(hostvars[host]) or {} for host in compute}
+        self.facts = {host: facts_of(hostvars[host]) for host in compute}
         self.names = {host: node_name(known.get(host, {}).get("name", host), self.facts[host]) for host in compute}
         self.nodes = set(expand(self.on_file.get("nodes", "")))
         if foresee and own["mode"] != "adopted":
@@ -37,7 +37,7 @@ class Cluster:
 
     def setting(self, key: str, *, on_file: bool = True) -> str:
         found = {**(self.on_file.get("settings", {}) if on_file else {}), **self._mapping("slurm_settings")}
-        return str({str(name).strip().lower(): value for name, value in found.items()}.get(key.lower()) or "")
+        return str(lower_keys(found).get(key.lower()) or "")
 
     def require_room_for(self, kind: str) -> None:
         for name in self._mapping("slurm_files"):

@@ -14,9 +14,9 @@ from ansible_collections.trimtab.hpc.plugins.module_utils._slurmconf.keys import
     redact_value,
     same_value,
 )
+from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.facts import facts_of
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.key_owners import keys_of_kind
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.preflight import Groups, slurm_hosts
-from ansible_collections.trimtab.hpc.plugins.plugin_utils._cluster.provisioning import facts_of
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._output.hosts import host_range
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._output.summary import (
     Variables,

@@ -1,0 +1,20 @@
+"""What preflight finds of a host, and how others read it."""
+
+from ansible_collections.trimtab.hpc.plugins.filter.maintenance_hosts import maintenance_hosts
+from ansible_collections.trimtab.hpc.plugins.module_utils._logins import stack
+from ansible_collections.trimtab.hpc.plugins.module_utils._service import cost, liveness, tagger
+from ansible_collections.trimtab.hpc.plugins.module_utils._slurm.host_facts import PARTS
+from tests.harness.cluster_facts import host
+
+
+def test_the_sign_of_each_part_is_something_that_it_installs():
+    assert PARTS["pam_slurm_adopt"] == stack.FOLDER / stack.OURS
+    assert PARTS["cost"] == cost.describe({})[0].files[0].path
+    assert PARTS["liveness"] == liveness.CONFIG
+    assert PARTS["tagger"] == tagger.describe({})[0].libraries.path
+
+
+def test_a_node_is_maintained_by_the_name_that_its_slurmd_was_given():
+    hostvars = {"a": host("ip-10-0-0-7", slurmd_name="gpu-st-1"), "b": host("b"), "unreached": {}}
+    assert maintenance_hosts("gpu-st-1", list(hostvars), hostvars) == {"gpu-st-1": "a"}
+    assert maintenance_hosts("all", list(hostvars), hostvars) == {"gpu-st-1": "a", "b": "b"}
