@@ -34,17 +34,18 @@ setup: .venv/.complete .venv/bin/trimtab
 demo: lab-packages
 	$(RUN) tests.harness.demo --nodes $(NODES) --release $(RELEASE)
 
-check: lint
-	$(RUN) pytest -q -m 'not slow' tests/unit
+PYTHON_LINT := $(RUN) ruff check && $(RUN) ruff format --check && $(RUN) mypy
+# It takes as long as all the rest.
+beside_ansible_lint = </dev/null .venv/bin/ansible-lint & $(1); status=$$?; wait $$! && exit $$status
+
+check: setup
+	$(call beside_ansible_lint,$(PYTHON_LINT) && $(RUN) pytest -q -m 'not slow' tests/unit)
 
 lint: setup
-	$(RUN) ruff check
-	$(RUN) ruff format --check
-	$(RUN) mypy
-	</dev/null .venv/bin/ansible-lint
+	$(call beside_ansible_lint,$(PYTHON_LINT))
 
-test: lint test-packages
-	$(RUN) pytest -q -m 'not slow'
+test: check test-packages
+	$(RUN) pytest -q -m 'not slow' tests/integration
 	$(MOLECULE) test
 	$(MOLECULE) test --scenario-name adopt
 
