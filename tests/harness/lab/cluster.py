@@ -1,6 +1,7 @@
 """The lab as a whole: bring it up, reach its hosts, take it down."""
 
 import json
+import os
 import shutil
 import time
 from dataclasses import asdict, dataclass
@@ -133,6 +134,8 @@ class Lab:
         done = ansible(self.ansible_playbook, *arguments, env=env, timeout=900 * self._patience(self.hosts))
         output = done.stdout + done.stderr
         assert bool(done.returncode) == fails, output[-8000:]
+        if "PYTEST_CURRENT_TEST" in os.environ:  # Shown if the test fails.
+            print(f"== {name} {' '.join(map(str, options))}\n{output.partition('PLAY RECAP')[0][-2500:]}")
         return output
 
     def snapshot(self):
