@@ -18,6 +18,7 @@
       run_once: true
       register: __opened
 
+    # With no slurm_conf_path, as a new head lacks that file.
     - name: Find each host's Python and Slurm
       trimtab.hpc.preflight:
         step: visit
