@@ -90,8 +90,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             module.add_arguments(command)
             command.set_defaults(entry=module.run)
     arguments = parser.parse_args(words)
-    # A user's defaults for Slurm's commands would narrow or reshape their answers. `run` still passes them on.
-    unset("SQUEUE_", "SACCT_", "SCONTROL_")
     try:
         return int(arguments.entry(arguments))
     except (TrimtabError, OSError) as error:

@@ -17,8 +17,18 @@ def search_path() -> str:
     return os.pathsep.join(filter(None, [os.environ.get("PATH"), SYSTEM_PATH]))
 
 
+def inherited(without: tuple[str, ...]) -> dict[str, str]:
+    """Our environment, less the variables whose names begin with one of these."""
+    return {name: value for name, value in os.environ.items() if not name.startswith(without)}
+
+
 def run(
-    argv: Sequence[str], *, timeout: float = 30, env: Mapping[str, str] | None = None, check: bool = True
+    argv: Sequence[str],
+    *,
+    timeout: float = 30,
+    env: Mapping[str, str] | None = None,
+    check: bool = True,
+    without: tuple[str, ...] = (),
 ) -> subprocess.CompletedProcess[str]:
     """Run a command to its end. A missing program, a timeout or (with `check`) a failure raises TrimtabError."""
     try:
@@ -29,7 +39,7 @@ def run(
             encoding="utf-8",
             errors="replace",
             timeout=timeout,
-            env={**os.environ, "PATH": search_path(), "LC_ALL": "C", **(env or {})},
+            env={**inherited(without), "PATH": search_path(), "LC_ALL": "C", **(env or {})},
             check=False,
         )
     except OSError as error:

@@ -24,6 +24,8 @@ CONFIGLESS_CACHE = Path("/run/slurm/conf/slurm.conf")
 MARKER = Path("/etc/trimtab/provisioned")
 # Has a command print times as seconds since 1970.
 EPOCH_TIMES = {"SLURM_TIME_FORMAT": "%s"}
+# A caller's defaults for Slurm's commands would narrow or reshape their answers.
+CALLERS_DEFAULTS = ("SQUEUE_", "SACCT_", "SCONTROL_", "SINFO_")
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ class Slurm:
     def run(
         self, name: str, *args: str, timeout: float = 120, env: Mapping[str, str] | None = None, check: bool = True
     ) -> subprocess.CompletedProcess[str]:
-        return run([self.program(name), *args], timeout=timeout, env={**self.environment, **(env or {})}, check=check)
+        env = {**self.environment, **(env or {})}
+        return run([self.program(name), *args], timeout=timeout, env=env, check=check, without=CALLERS_DEFAULTS)
 
     @cached_property
     def release(self) -> str:

@@ -13,7 +13,7 @@ from trimtab._shared._base.errors import TrimtabError
 from trimtab._shared._slurm import listing
 from trimtab._shared._slurm.controller import live_config, live_nodes
 from trimtab._shared._slurm.hostlist import compress, expand
-from trimtab._shared._slurm.install import Slurm
+from trimtab._shared._slurm.install import EPOCH_TIMES, Slurm
 from trimtab._shared._slurmconf import records
 from trimtab._shared._slurmconf.config import Config
 from trimtab.cost import prices
@@ -26,7 +26,7 @@ KINDS = ("work", "failed", "requeued", "preempted")
 _KIND_OF = {**dict.fromkeys(("FAILED", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY"), 1), "REQUEUED": 2, "PREEMPTED": 3}
 _GOES_ON = ("REQUEUED", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL", "RESIZING")
 POWERED_DOWN, BASE_STATE, FUTURE = 1 << 12, 0xF, 6  # From slurm.h.
-_UTC = {"TZ": "UTC", "SLURM_TIME_FORMAT": "%s"}  # A local time may occur twice.
+_UTC = {"TZ": "UTC", **EPOCH_TIMES}  # A local time may occur twice.
 FOR_EVER = 2**62
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import pwd
-import secrets
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from trimtab._shared._base.errors import TrimtabError
 from trimtab._shared._slurm.hostlist import expand
-from trimtab._shared._slurm.install import Slurm, require_slurm
+from trimtab._shared._slurm.install import EPOCH_TIMES, Slurm, require_slurm
+from trimtab._shared._slurm.listing import new_separator
 from trimtab._shared._slurm.scontrol_output import node_states, parse_config, parse_nodes
 from trimtab._shared._tagger.config import TaggerConfig
 from trimtab.cli import unset
@@ -40,17 +40,14 @@ class SlurmCluster:
     def __init__(self, config: TaggerConfig) -> None:
         self._config = config
         self._found: Slurm | None = None
-        # These would narrow or redirect the answers, and a job that is not listed loses its tags.
-        unset("SQUEUE_", "SCONTROL_", "SLURM_CLUSTERS")
+        unset("SLURM_CLUSTERS")  # It would redirect the answers, and a job that is not listed loses its tags.
 
     def _run(self, *argv: str, **env: str) -> str:
         self._found = self._found or require_slurm(Path(self._config.slurm_conf) if self._config.slurm_conf else None)
-        return self._found.run(*argv, env={"SLURM_TIME_FORMAT": "%s", **env}).stdout
+        return self._found.run(*argv, env={**EPOCH_TIMES, **env}).stdout
 
     def jobs(self) -> list[Job]:
-        # squeue escapes nothing, so the separator is one that no user can know. It travels in the environment,
-        # because any user can read a command line.
-        separator = f"|{secrets.token_hex(12)}|"
+        separator = new_separator()  # It travels in the environment, because any user can read a command line.
         layout = "".join(f"{separator}%{letter}" for letter in _FIELDS) + separator
         states = f"--states={','.join(HOLDING)}"
         return parse_jobs(

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from trimtab._shared._base.errors import TrimtabError
 from trimtab._shared._slurm import listing
-from trimtab._shared._slurm.install import Slurm
+from trimtab._shared._slurm.install import EPOCH_TIMES, Slurm
 from trimtab._shared._slurm.scontrol_output import parse_config, parse_nodes
 
 TIMEOUT = 60
@@ -25,7 +25,7 @@ class Cluster:
     slurm: Slurm
 
     def _ask(self, *argv: str) -> str:
-        return self.slurm.run(*argv, env={"SLURM_TIME_FORMAT": "%s"}, timeout=TIMEOUT).stdout
+        return self.slurm.run(*argv, env=EPOCH_TIMES, timeout=TIMEOUT).stdout
 
     def _records(self, *argv: str) -> list[Record]:
         """What Slurm will not show this user is left out of the answer."""
