@@ -56,7 +56,7 @@ def test_a_parallelcluster_layout_under_opt_on_shared_storage():
         write(lab, host, f"/etc/systemd/system/{unit}.service.d/site.conf", unit_text)
     lab.run("head", "echo SLURM_CONF=/opt/slurm/etc/slurm.conf >>/etc/environment")
     job = start(lab)
-    lab.run("head", "cd /usr/bin; mv scontrol srun squeue scancel sdiag sinfo sacct /opt/slurm/bin")
+    lab.run("head", "cd /usr/bin; mv scontrol sbatch srun squeue scancel sdiag sinfo sacct /opt/slurm/bin")
     lab.run("head", ": >/etc/environment")
     old_python = "#!/bin/sh\necho 'too-old=/usr/bin/python3 is 3.7.16'; exit 1\n"
     lab.run("n1", "mv /usr/bin/python3.11 /usr/bin/bundled; rm /usr/bin/python3")
