@@ -17,8 +17,11 @@ KEPT = "cat /etc/trimtab/liveness.key /etc/slurm/slurm.conf"
 
 
 def state(lab):
-    """Less the daemons' runs, as putting a setting back may take a restart; our records; and useradd's backups."""
-    skipped = re.compile(r"^(munge|slurm\w+)( |$)|(^| )(/var/lib/trimtab|/etc/\w+-( |$))")
+    """Less the daemons' runs, as putting a setting back may take a restart; our records; and useradd's backups.
+
+    The folder above our hook stays too, but not what is in it: nothing tells whether the system had it before.
+    """
+    skipped = re.compile(r"^(munge|slurm\w+)( |$)|(^| )(/var/lib/trimtab|/etc/\w+-( |$))|^/usr/local/libexec d ")
     return {f"{host}: {line}" for host, lines in lab.snapshot().items() for line in lines if not skipped.search(line)}
 
 
