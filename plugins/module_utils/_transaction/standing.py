@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .._base.commands import run
 from .._base.errors import TrimtabError
 from .._base.files import read_if_present
 from .._base.systemd import systemctl, systemd_is_running
@@ -20,7 +21,6 @@ from .ledger import Ledger, digest
 from .store import Store
 
 MARIADB_SETTINGS = Path("/etc/mysql/mariadb.conf.d/61-trimtab-snapshots.cnf")
-MARIADB_DATABASE = Path("/var/lib/mysql/slurm_acct_db")
 DAEMONS = ("slurmctld", "slurmd", "slurmdbd")
 
 
@@ -64,8 +64,12 @@ def _of_daemons() -> dict[str, Any]:
         "accounting": digest(accounting) if accounting and b"storagepass" not in accounting.lower() else None,
         "munge_key": key[:16] if key and daemon.is_active("munge") and not munge_key.newer_than_munged() else None,
         "kept_running": [unit for unit in up if unit not in DAEMONS or ("Restart=no" not in units[unit])],
-        "database": "mariadb" in up and MARIADB_SETTINGS.exists() and MARIADB_DATABASE.is_dir(),
+        "database": "mariadb" in up and MARIADB_SETTINGS.exists() and _has_database(),
     }
+
+
+def _has_database() -> bool:
+    return not run(["mariadb", "--execute=USE slurm_acct_db"], timeout=5, check=False).returncode
 
 
 def overwritten(ledger: Ledger, config: Config, owner: str | None = None) -> list[str]:

@@ -54,6 +54,14 @@
         - __slurmdbd_changed_snapshot_isolation.rc != 0
         - "'Unknown system variable' not in __slurmdbd_changed_snapshot_isolation.stderr"
 
+    - name: Ask MariaDB where it keeps its databases
+      ansible.builtin.command:
+        argv: [mariadb, --batch, --skip-column-names, --execute, SELECT @@datadir]
+      register: __slurmdbd_datadir
+      check_mode: false
+      changed_when: false
+      failed_when: __slurmdbd_datadir.rc != 0 and not ansible_check_mode
+
     # The socket tells MariaDB who connects, so there is no password to keep.
     - name: Create the database and its user
       ansible.builtin.command:
@@ -62,5 +70,5 @@
           CREATE USER IF NOT EXISTS slurm@localhost IDENTIFIED VIA unix_socket;
           GRANT ALL ON slurm_acct_db.* TO slurm@localhost;
           CREATE DATABASE IF NOT EXISTS slurm_acct_db;
-        creates: /var/lib/mysql/slurm_acct_db
+        creates: "{{ __slurmdbd_datadir.stdout | default('/var/lib/mysql/', true) }}slurm_acct_db"
       register: __slurmdbd_changed_database
