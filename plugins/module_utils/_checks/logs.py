@@ -134,7 +134,10 @@ class Line(Reading):
 
 
 def observe(host: Host) -> dict[str, list[Line]]:
-    """Reads the latest errors from the log files that slurm.conf names, and from the journal of a daemon in trouble."""
+    """Reads the latest errors from the log files that slurm.conf names, and from the journal of a daemon in trouble.
+
+    With no log file there may be no line to quote: Slurm 22.05 drops many of those that it sends to the journal.
+    """
     found = {}
     for daemon, unit in host.units.items():
         if not daemon.startswith("slurm") and unit.sound:

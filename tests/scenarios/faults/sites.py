@@ -22,7 +22,7 @@ PartitionName=batch Nodes=ALL Default=YES
 """
 
 
-def handmade(nodes, release="bookworm"):
+def handmade(nodes, release="bookworm", more=""):
     """Slurm as an admin set it up, with nothing of ours."""
     lab = Lab.up(nodes, release, slurm=True)
     cgroups = {"bookworm": "CgroupPlugin=cgroup/v1", "trixie": "CgroupPlugin=disabled"}.get(release, "")
@@ -31,7 +31,7 @@ def handmade(nodes, release="bookworm"):
         lab.run(
             host,
             f"cd /etc/slurm; cat >slurm.conf; echo {cgroups} >cgroup.conf; {start}",
-            stdin=CONF.format(nodes=nodes),
+            stdin=CONF.format(nodes=nodes) + more,
         )
     await_idle(lab)
     return lab

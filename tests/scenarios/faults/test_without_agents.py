@@ -20,7 +20,7 @@ COPY = "/shared/trimtab"
 @pytest.fixture(scope="module")
 def lab():
     try:
-        lab = handmade(2, os.environ.get("RELEASE", "bookworm"))
+        lab = handmade(2, os.environ.get("RELEASE", "bookworm"), more="SlurmdLogFile=/var/log/slurm/slurmd.log\n")
         (STATE / "shared/trimtab").write_bytes(build_archive("/usr/bin/python3"))
         (STATE / "shared/trimtab").chmod(0o755)
         prepare(lab)
