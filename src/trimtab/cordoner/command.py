@@ -12,7 +12,7 @@ from pathlib import Path
 from trimtab import service
 from trimtab._shared._base.errors import TrimtabError
 from trimtab._shared._cordoner.settings import PARSERS, SETTINGS_VERSION, Settings, parse_settings
-from trimtab.cli import FAULT, GOOD, MisuseError, add_actions
+from trimtab.cli import FAULT, GOOD, MisuseError, add_actions, as_misuse
 
 CONFIG = Path("/etc/trimtab/cordoner.json")
 _FLAGS = {
@@ -78,10 +78,8 @@ def _settings(arguments: argparse.Namespace) -> Settings:
     settings = settings._replace(kubeconfig=os.environ.get("KUBECONFIG", "").strip(os.pathsep) or settings.kubeconfig)
     for name in _FLAGS:
         if (value := getattr(arguments, name, None)) is not None:
-            try:
+            with as_misuse(_flag(name)):
                 settings = settings._replace(**{name: PARSERS[name](value)})
-            except TrimtabError as error:
-                raise MisuseError(f"{_flag(name)}: {error}") from error
     return settings
 
 
