@@ -11,6 +11,7 @@ import pytest
 from tests.harness.kube.processes import until
 from tests.harness.kube.topologies import topology
 from trimtab._shared._cordoner.settings import Settings
+from trimtab.cordoner.api import ApiFaultError
 from trimtab.cordoner.drains import evicted
 from trimtab.cordoner.fit import Container, Fit, Load, Zones, fit
 from trimtab.cordoner.guard import gate
@@ -233,6 +234,34 @@ class TestSteering:
         world.view.set_pod("ml/a0", None)
         assert world.refuse() == ["a"]
 
+    def test_a_pod_that_left_its_wait_for_a_node_gets_it_although_an_older_one_has_nowhere_to_go(self, world):
+        world.steering.refused(world.add(pod("older", 4)), "a")
+        world.node("b", 4, free=(0, 4))
+        with world.steering.staying(world.add(pod("job", 4)), "a") as worth_it:
+            world.steering.steer(pytest.fail)
+            assert not worth_it()
+        assert world.refuse(pod("job", 4)) == ["b"]
+
+    def test_a_zone_that_a_waiting_binding_is_about_to_take_draws_no_other_pod(self, world):
+        world.node("b", 1, 1, free=(3, 3))
+        older, job = world.add(pod("older", 4)), world.add(pod("job", 4))
+        with world.steering.staying(older, "a") as worth_it, world.steering.staying(job, "b"):
+            world.view.set_pod("ml/b0", None)
+            assert world.refuse() == []
+            assert worth_it()
+
+    def test_the_late_refusal_of_a_deleted_pod_leaves_its_namesake_alone(self, world):
+        world.node("b", free=(4, 4))
+        world.steering.refused(world.add(pod("job", 4, started=1)), "a")
+        world.steering.refused(pod("job", 4), "a")
+        assert world.refuse() == ["b"]
+
+    def test_split_nodes_are_looked_at_once_for_each_size_however_the_pods_differ(self, world, monkeypatch):
+        looks, look = [], world.view.fit
+        monkeypatch.setattr(world.view, "fit", lambda node, *more: looks.append(node) or look(node, *more))
+        assert world.refuse(*(pod(f"job{n}", 4, tolerations=[{"key": str(n)}]) for n in range(50))) == []
+        assert looks == ["a"]
+
     def test_after_max_wait_the_cordoner_is_told_unless_no_drain_could_help(self, world):
         for _ in range(2):
             assert not world.given_up
@@ -265,10 +294,12 @@ class TestABindingThatWaits:
     def world(self, monkeypatch):
         """A pod of 4 is being bound to a split node, and would wait there for longer than any test."""
         monkeypatch.setattr(gate, "STAY", 60)
+        monkeypatch.setattr(gate, "LAST_WORD", 60)
         monkeypatch.setattr(gate, "MOST_STAYING", 1)
         world = World()
         world.node("a", 1, 1, free=(3, 3))
-        world.gate = gate.Gate(world.view, OneReplica(), world.steering, Settings())
+        world.ledger = OneReplica()
+        world.gate = gate.Gate(world.view, world.ledger, world.steering, Settings())
         world.add(pod("job", 4))
         with ThreadPoolExecutor() as threads:
             answer = threads.submit(world.gate.answer, gate.Binding("ml/job", "", "a"))
@@ -299,9 +330,45 @@ class TestABindingThatWaits:
         threading.Timer(0.3, setattr, (world.gate, "closing", True)).start()
         assert world.outcome() == gate.REFUSED
 
+    def test_it_does_not_speak_for_a_new_pod_of_the_same_name(self, world):
+        world.add(pod("job", 6, started=1))
+        world.view.set_pod("ml/a0", None)
+        assert (world.outcome(), world.ledger.pods) == (gate.REFUSED, {})
+
     def test_one_too_many_is_refused_without_waiting(self, world):
         world.add(pod("second", 4))
         assert world.gate.answer(gate.Binding("ml/second", "", "a")).outcome == gate.REFUSED
+
+
+@pytest.mark.parametrize("trouble", ["fails", "hangs"])
+@pytest.mark.parametrize("doubt", ["the zone is claimed", "the report is behind"])
+def test_a_pod_in_doubt_is_refused_in_time_whatever_the_api_server_does(monkeypatch, doubt, trouble):
+    """Both an error and a late answer would let it pass."""
+    monkeypatch.setattr(gate, "STAY", 0.3)
+    monkeypatch.setattr(gate, "LAST_WORD", 0.5)
+    world, ledger, over, answers = World(), OneReplica(), threading.Event(), []
+    if doubt == "the zone is claimed":
+        world.node("a", 1, free=(4, 3))
+        answers.append(Claims("1", {str(world.add(pod("first", 4)).reference): NOW}))
+    else:
+        world.node("a", free=(4, 4))
+        for name in ("one", "two"):
+            world.add(pod(name, 1, "a", NOW))
+
+    def read(_node):
+        if answers:
+            return answers.pop()
+        over.wait(10 if trouble == "hangs" else 0)
+        raise ApiFaultError("cannot list leases")
+
+    ledger.read = read
+    world.add(pod("job", 4))
+    with ThreadPoolExecutor() as threads:
+        judge = gate.Gate(world.view, ledger, world.steering, Settings())
+        try:
+            assert threads.submit(judge.answer, gate.Binding("ml/job", "", "a")).result(5).outcome == gate.REFUSED
+        finally:
+            over.set()
 
 
 def required(*rules, part="matchExpressions"):

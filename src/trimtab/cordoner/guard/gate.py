@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import threading
 import time
+from concurrent import futures
 from typing import NamedTuple
 
 from trimtab._shared._cordoner.settings import Settings
+from trimtab.cordoner.api import ApiFaultError
 from trimtab.cordoner.fit import Fit, peak
 from trimtab.cordoner.guard.claims import Claims, Ledger
 from trimtab.cordoner.guard.objects import GpuPod
@@ -18,6 +20,8 @@ PATIENCE = 1.5
 # How long it waits for a zone to come free, if no other node has room. After each refusal the scheduler leaves the pod
 # alone for twice as long, up to 10 s, and meanwhile gives each GPU that comes free to a smaller pod.
 STAY = 3.0
+# By then a pod that may not fit is refused, even if the ledger has not answered.
+LAST_WORD = 4.0
 # Each keeps one of the API server's requests open.
 MOST_STAYING = 32
 _LOOK_AGAIN = 0.1
@@ -47,6 +51,7 @@ class Gate:
         #: A node's bindings take turns here, and so spare each other conflicts in the ledger.
         self._locks = [threading.Lock() for _lock in range(_LOCKS)]
         self._seats = threading.Semaphore(MOST_STAYING)
+        self._errands = futures.ThreadPoolExecutor(MOST_STAYING)
         #: A binding that is still waiting when we exit would pass.
         self.closing = False
 
@@ -55,9 +60,9 @@ class Gate:
         pod = self._await_pod(binding, began + PATIENCE) if self._view.has_report(binding.node) else None
         if not pod or not pod.asks:
             return Answer(NO_GPUS if pod else UNJUDGED)
-        verdict = self._judge(binding, pod, began + PATIENCE)
+        verdict = self._judge(binding, pod, began)
         if verdict in (Fit.NO, Fit.UNSURE) and not (binding.dry_run or self._dry_run):
-            verdict = self._stay(binding, pod, began + STAY) or verdict
+            verdict = self._stay(binding, pod, began) or verdict
         if verdict in (Fit.YES, Fit.UNKNOWN):
             return Answer(FITS if verdict is Fit.YES else UNJUDGED)
         if verdict is Fit.NEVER and not self._steering.has_a_home(pod):
@@ -75,33 +80,52 @@ class Gate:
             self._view.wait(_LOOK_AGAIN)
         return None
 
-    def _judge(self, binding: Binding, pod: GpuPod, deadline: float) -> Fit:
-        node, verdict = self._view.node(binding.node), self._view.fit(binding.node, pod.asks)
-        if not node or verdict in (Fit.NO, Fit.NEVER):  # Claims could only make it worse.
+    def _judge(self, binding: Binding, pod: GpuPod, began: float) -> Fit:
+        deadline, verdict = began + PATIENCE, self._view.fit(binding.node, pod.asks)
+        if verdict in (Fit.NO, Fit.NEVER):  # Claims could only make it worse.
             return verdict
         while True:
-            with self._locks[hash(binding.node) % _LOCKS]:
-                claims = self._ledger.read(binding.node)
-                verdict = self._fit(binding, pod, claims)
-                if verdict in (Fit.YES, Fit.UNKNOWN):  # Even then: the next report may come before the pod does.
-                    if binding.dry_run or self._dry_run or self._ledger.add(node, claims, binding.pod):
-                        return verdict
-                    verdict = Fit.UNSURE
+            found = self._claim_in_doubt(binding, pod, began) if verdict is Fit.UNSURE else self._claim(binding, pod)
+            if not found:
+                return verdict
+            verdict, claims = found
+            if verdict in (Fit.YES, Fit.UNKNOWN):
+                return verdict
             while time.monotonic() < deadline and self._fit(binding, pod, claims) is Fit.UNSURE:
                 self._view.wait(_LOOK_AGAIN)
             if verdict is not Fit.UNSURE or time.monotonic() >= deadline:
                 return verdict
 
-    def _stay(self, binding: Binding, pod: GpuPod, deadline: float) -> Fit | None:
+    def _claim(self, binding: Binding, pod: GpuPod) -> tuple[Fit, Claims]:
+        with self._locks[hash(binding.node) % _LOCKS]:
+            claims = self._ledger.read(binding.node)
+            node, verdict = self._view.node(binding.node), self._fit(binding, pod, claims)
+            passes = verdict in (Fit.YES, Fit.UNKNOWN)  # Even then: the next report may come before the pod does.
+            for_real = not (binding.dry_run or self._dry_run)
+            if node and passes and for_real and not self._ledger.add(node, claims, binding.pod):
+                verdict = Fit.UNSURE
+            return verdict, claims
+
+    def _claim_in_doubt(self, binding: Binding, pod: GpuPod, began: float) -> tuple[Fit, Claims] | None:
+        """None if the ledger fails or is late. Either would otherwise let in a pod that we have reason to keep out."""
+        errand = self._errands.submit(self._claim, binding, pod)
+        try:
+            return errand.result(began + LAST_WORD - time.monotonic())
+        except (ApiFaultError, futures.TimeoutError):
+            errand.cancel()
+            return None
+
+    def _stay(self, binding: Binding, pod: GpuPod, began: float) -> Fit | None:
         """A verdict that lets the pod in, if one comes. Meanwhile the scheduler counts the node's GPUs as the pod's."""
         if not self._seats.acquire(blocking=False):
             return None
         try:
             with self._steering.staying(pod, binding.node) as worth_it:
-                while worth_it() and not self.closing and time.monotonic() < deadline:
+                while worth_it() and not self.closing and time.monotonic() < began + STAY:
                     room = self._view.fit(binding.node, pod.asks) is Fit.YES
-                    if room and (verdict := self._judge(binding, pod, deadline=0)) in (Fit.YES, Fit.UNKNOWN):
-                        return verdict
+                    found = self._claim_in_doubt(binding, pod, began) if room else None
+                    if found and found[0] in (Fit.YES, Fit.UNKNOWN):
+                        return found[0]
                     time.sleep(_LOOK_AGAIN)
         finally:
             self._seats.release()

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -22,6 +22,7 @@ from trimtab.cordoner.pods import TOPOLOGY_ERROR, Rejection
 
 # The scheduler clears the nomination when a binding fails, and tries again a second later at the soonest.
 _CLEARING = 0.2
+_LETS_IN = (Fit.YES, Fit.UNKNOWN)
 
 
 @dataclass
@@ -70,6 +71,8 @@ class Steering:
         return len(self._waiting)
 
     def refused(self, pod: GpuPod, node: str) -> None:
+        if not self._pending(pod):
+            return
         now, waiting = self._clock(), self._entry(pod)
         waiting.refused_at, waiting.refused_by, waiting.steered = now, node, False
         if 0 < self._settings.max_wait <= now - waiting.since and self._view.fit(node, pod.asks) is not Fit.NEVER:
@@ -83,7 +86,8 @@ class Steering:
 
         def worth_it() -> bool:
             node = self._view.node(name)
-            return bool(node and not node.cordoned and would_have(pod, node) and not waiting.leaving_for)
+            welcome = bool(node and not node.cordoned and would_have(pod, node))
+            return welcome and self._pending(pod) and not waiting.leaving_for
 
         waiting.staying_on, waiting.leaving_for, waiting.steered = name, "", True
         try:
@@ -103,16 +107,21 @@ class Steering:
     def steer(self, nominate: Callable[[GpuPod, str], bool]) -> None:
         """Find a node for each refused pod, the longest waiting first. `nominate` says whether it was written."""
         pods = list(self._unbound())
-        nodes = {node.name: node for node in self._view.nodes()} if pods else {}
+        nodes = self._view.nodes() if pods else []
         coming = defaultdict(list)
         for pod, waiting in pods:
-            coming[waiting.leaving_for or pod.nominated].append(pod)
+            coming[waiting.leaving_for or waiting.staying_on or pod.nominated].append(pod)
         homeless = set()
+        roomy: dict[object, list[GpuNode]] = {}
         for pod, waiting in pods:
-            shape, staying_on = (*pod.asks.items(), pod.wishes), waiting.staying_on
-            if shape in homeless or not waiting.needs_steering(pod, self._clock()):
+            size, staying_on = tuple(pod.asks.items()), waiting.staying_on
+            shape = size, pod.wishes
+            # The room that is kept for this pod was not offered to the others of its shape.
+            if (shape in homeless and not waiting.leaving_for) or not waiting.needs_steering(pod, self._clock()):
                 continue
-            choice = self._choose(pod, waiting, nodes, coming)
+            if size not in roomy:
+                roomy[size] = [node for node in nodes if self._view.fit(node.name, pod.asks) in _LETS_IN]
+            choice = self._choose(pod, waiting, roomy[size], coming)
             if not choice:
                 homeless.add(shape)
                 waiting.leaving_for = ""
@@ -123,6 +132,11 @@ class Steering:
                 waiting.tried[choice] += 1
             if choice and pod not in coming[choice]:
                 coming[choice].append(pod)
+
+    def _pending(self, pod: GpuPod) -> bool:
+        """While its binding waited, it may have been deleted, and another may have taken its name."""
+        current = self._view.pod(str(pod.reference))
+        return bool(current and current.reference == pod.reference and not current.node)
 
     def _entry(self, pod: GpuPod) -> _Waiting:
         name = str(pod.reference)
@@ -141,22 +155,22 @@ class Steering:
                     del self._waiting[name]
 
     def _choose(
-        self, pod: GpuPod, waiting: _Waiting, nodes: Mapping[str, GpuNode], coming: Mapping[str, Sequence[GpuPod]]
+        self, pod: GpuPod, waiting: _Waiting, nodes: Iterable[GpuNode], coming: Mapping[str, Sequence[GpuPod]]
     ) -> str:
         """The scheduler may know of a reason against a node, so each gets its turn.
 
         Among equals the best is the one most like the scheduler's own choice, and then the fullest.
         """
-        first = nodes.get(waiting.staying_on or waiting.refused_by)
+        first = self._view.node(waiting.staying_on or waiting.refused_by)
         liked = first.labels.items() if first else set()
         ranks = []
-        for node in nodes.values():
+        for node in (node for node in nodes if _open_to(pod, node, waiting)):
             others = [other for other in coming.get(node.name, ()) if other is not pod]
             spare = min(self._view.spare(node, resource, others) - peak(ask) for resource, ask in pod.asks.items())
-            if spare < 0 or not _open_to(pod, node, waiting):
+            if spare < 0:
                 continue
             verdict = self._view.fit(node.name, pod.asks, others)
-            if verdict in (Fit.YES, Fit.UNKNOWN):
+            if verdict in _LETS_IN:
                 unlike = len(node.labels.items() - liked)
                 ranks.append((waiting.tried[node.name], verdict is Fit.UNKNOWN, unlike, spare, node.name))
         return min(ranks)[-1] if ranks else ""
