@@ -371,6 +371,20 @@ def test_a_pod_in_doubt_is_refused_in_time_whatever_the_api_server_does(monkeypa
             over.set()
 
 
+def test_another_replica_s_claim_counts_before_our_watch_shows_its_pod_but_not_once_that_has_gone(monkeypatch):
+    monkeypatch.setattr(gate, "PATIENCE", 0.2)
+    monkeypatch.setattr(gate, "STAY", 0)
+    world, ledger = World(), OneReplica()
+    world.node("a", 1, free=(4, 3))
+    world.add(pod("job", 4))
+    ledger.pods["ml/newer"] = NOW
+    judge = gate.Gate(world.view, ledger, world.steering, Settings())
+    assert judge.answer(gate.Binding("ml/job", "", "a")).outcome == gate.REFUSED
+    world.add(pod("newer", 2))
+    world.view.set_pod("ml/newer", None)
+    assert judge.answer(gate.Binding("ml/job", "", "a")).outcome == gate.FITS
+
+
 def required(*rules, part="matchExpressions"):
     terms = {"nodeSelectorTerms": [{part: [rule]} for rule in rules]}
     return {"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}}

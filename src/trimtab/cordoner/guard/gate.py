@@ -132,9 +132,11 @@ class Gate:
         return None
 
     def _fit(self, binding: Binding, pod: GpuPod, claims: Claims) -> Fit:
+        behind = not all(map(self._view.has_seen, claims.pods))  # Another replica's watch is ahead of ours.
         others = (self._view.pod(name) for name in claims.pods if name != binding.pod)
         coming = [other for other in others if other and other.node in ("", binding.node)]
-        return self._view.fit(binding.node, pod.asks, coming)
+        verdict = self._view.fit(binding.node, pod.asks, coming)
+        return Fit.UNSURE if behind and verdict is Fit.YES else verdict
 
     def _explain(self, pod: GpuPod, node: str, verdict: Fit) -> str:
         facts = [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -22,6 +23,8 @@ _SAME_NAME_SETTLES = 5
 _NODE_STATUS_LAG = 30
 # A report this young was written while we watched.
 _FRESH = 2
+# More GPU pods than end within the life of a claim.
+_MOST_GONE = 4096
 _WORST_FIRST = (Fit.NEVER, Fit.NO, Fit.UNSURE, Fit.UNKNOWN, Fit.YES)
 
 
@@ -97,10 +100,13 @@ class View:
         self._sites: dict[str, _Site] = {}
         #: Bound pods with GPUs, and all unbound pods.
         self._pods: dict[str, GpuPod] = {}
+        self._gone: deque[str] = deque(maxlen=_MOST_GONE)
 
     def set_pod(self, name: str, pod: GpuPod | None) -> None:
         with self._changed:
             old = self._pods.pop(name, None)
+            if old and old.asks and not pod:
+                self._gone.append(name)
             if old and old.node and not (pod and (pod.reference, pod.node) == (old.reference, old.node)):
                 self._leave(self._sites[old.node], name)
                 self._forget_if_empty(old.node)
@@ -134,6 +140,10 @@ class View:
     def pod(self, name: str) -> GpuPod | None:
         with self._changed:
             return self._pods.get(name)
+
+    def has_seen(self, name: str) -> bool:
+        with self._changed:
+            return name in self._pods or name in self._gone
 
     def nodes(self) -> list[GpuNode]:
         with self._changed:
