@@ -335,6 +335,25 @@ class TestABindingThatWaits:
         world.view.set_pod("ml/a0", None)
         assert (world.outcome(), world.ledger.pods) == (gate.REFUSED, {})
 
+    def test_it_is_refused_once_the_cluster_has_priorities_as_its_gpus_could_get_a_pod_preempted(self, world):
+        world.view.set_priority_class("urgent", True)
+        assert world.outcome() == gate.REFUSED
+
+    @pytest.mark.parametrize(
+        ("small", "waited", "outcome"),
+        [
+            (pod("small", 3), 3, gate.REFUSED),
+            (pod("small", 3), 1, gate.FITS),
+            (pod("small", 3, nodeSelector={"pool": "another"}), 3, gate.FITS),
+            (pod("as-large", 4), 3, gate.FITS),
+        ],
+    )
+    def test_it_makes_way_for_a_pod_that_fits_and_has_been_kept_waiting(self, world, small, waited, outcome):
+        world.add(small._replace(unplaced_since=world.now + 1 - waited))
+        world.refuse()
+        world.view.set_pod("ml/a0", None)
+        assert world.outcome() == outcome
+
     def test_one_too_many_is_refused_without_waiting(self, world):
         world.add(pod("second", 4))
         assert world.gate.answer(gate.Binding("ml/second", "", "a")).outcome == gate.REFUSED

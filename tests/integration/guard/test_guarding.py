@@ -27,6 +27,14 @@ from tests.harness.kube.workloads import (
 pytestmark = pytest.mark.slow
 
 
+@pytest.fixture
+def urgent(cluster):
+    classes = "/apis/scheduling.k8s.io/v1/priorityclasses"
+    cluster.request("POST", classes, json={"metadata": {"name": "urgent"}, "value": 100}).raise_for_status()
+    yield "urgent"
+    cluster.request("DELETE", f"{classes}/urgent")
+
+
 def fate(pod):
     return pod.spec.nodeName, pod.status.reason
 
@@ -80,8 +88,20 @@ def test_a_pod_with_nowhere_else_to_go_gets_the_next_zone_and_small_pods_still_l
     assert guard.metric("bindings_total", outcome="refused") == 0
 
     fragment(cluster, "b")
-    create_pod(cluster, 4, **only_on("b"))
+    for _ in range(25):  # At 3 s each they would outlast run_pod's patience.
+        create_pod(cluster, 4, **only_on("b"))
     assert fate(run_pod(cluster, 3, **only_on("b"))) == ("b", None)
+
+
+def test_a_pod_that_does_not_fit_gets_no_running_pod_preempted(cluster, release, urgent):
+    release.start_reporters()
+    guard = release.start_replica()
+    holders = fragment(cluster, "a")
+    guard.until(lambda: all(containers(cluster, holder) for holder in holders), "both to run")
+    create_pod(cluster, 4, priorityClassName=urgent, **only_on("a"))
+    until(lambda: guard.metric("refused_pods"), "the guard to see the binding")
+    assert fate(run_pod(cluster, 3, priorityClassName=urgent, **only_on("a"))) == ("a", None)
+    assert not events(cluster, "Preempted")
 
 
 def test_two_replicas_never_give_one_zone_away_twice_whoever_schedules(cluster, release, guard):

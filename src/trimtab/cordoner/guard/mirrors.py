@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 from lightkube.generic_resource import create_global_resource
 from lightkube.resources.coordination_v1 import Lease
 from lightkube.resources.core_v1 import Node, Pod
+from lightkube.resources.scheduling_v1 import PriorityClass
 
 from trimtab._shared._cordoner.settings import Settings
 from trimtab.cordoner.api import ApiFaultError
@@ -86,5 +87,11 @@ def mirrors(view: View, settings: Settings) -> list[Watch]:
             reports.from_lease,
             lambda name, report: view.set_report(REPORTER, ZONES.node(name), report),
             pods,
+        ),
+        Mirror(
+            Query("priority classes", PriorityClass),
+            settings,
+            lambda item, _resources: not item["metadata"]["name"].startswith("system-"),
+            view.set_priority_class,
         ),
     ]

@@ -11,6 +11,7 @@ from trimtab.cordoner.fit import Ask
 from trimtab.cordoner.pods import Object, Reference, amount, asks, parse_time, reference
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_UNPLACED = "Unschedulable"
 
 
 class GpuPod(NamedTuple):
@@ -23,12 +24,15 @@ class GpuPod(NamedTuple):
     nominated: str = ""
     #: Until it is bound, its node selector, required node affinity and tolerations, as JSON. Many pods share one text.
     wishes: str = ""
+    #: Since when it has waited, if the scheduler's last try found it no node.
+    unplaced_since: float = 0
 
     @classmethod
     def read(cls, pod: Object, resources: Sequence[str]) -> GpuPod:
         spec, status = pod["spec"], pod["status"]
         node, started = spec.get("nodeName", ""), status.get("startTime")
         terms = spec.get("affinity", {}).get("nodeAffinity", {}).get(_REQUIRED, {}).get("nodeSelectorTerms", [])
+        unplaced = (c.get("lastTransitionTime") for c in status.get("conditions", ()) if c.get("reason") == _UNPLACED)
         return cls(
             reference(pod),
             pod["metadata"]["resourceVersion"],
@@ -37,6 +41,7 @@ class GpuPod(NamedTuple):
             parse_time(started) if started else 0,
             status.get("nominatedNodeName", ""),
             "" if node else sys.intern(json.dumps([spec.get("nodeSelector", {}), terms, spec.get("tolerations", [])])),
+            max(map(parse_time, filter(None, unplaced)), default=0),
         )
 
 

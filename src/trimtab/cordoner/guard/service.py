@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from lightkube.resources.coordination_v1 import Lease
 from lightkube.resources.core_v1 import Node, Pod
+from lightkube.resources.scheduling_v1 import PriorityClass
 
 from trimtab._shared._cordoner.settings import Settings
 from trimtab.cordoner.api import Api, ApiFaultError
@@ -49,7 +50,7 @@ class Guard(Room):
         self.watches = mirrors(self._view, settings)
 
     def check_access(self) -> None:
-        reading = [(kind, verb) for kind in (Node, Topology) for verb in ("list", "watch")]
+        reading = [(kind, verb) for kind in (Node, PriorityClass, Topology) for verb in ("list", "watch")]
         self._api.check_access(*reading, (Pod.Status, "patch"))
         own = ((Lease, verb) for verb in ("list", "watch", "create", "patch"))
         self._api.check_access(*own, namespace=self._settings.namespace)

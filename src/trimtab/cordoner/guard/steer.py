@@ -22,6 +22,8 @@ from trimtab.cordoner.pods import TOPOLOGY_ERROR, Rejection
 
 # The scheduler clears the nomination when a binding fails, and tries again a second later at the soonest.
 _CLEARING = 0.2
+# How long waiting bindings may keep a pod that fits off a node.
+_YIELD_AFTER = 3
 _LETS_IN = (Fit.YES, Fit.UNKNOWN)
 
 
@@ -36,6 +38,8 @@ class _Waiting:
     #: The node on which its binding waits for a zone, and another that has been found to have room.
     staying_on: str = ""
     leaving_for: str = ""
+    #: Whether that binding keeps a pod off the node that would fit.
+    in_the_way: bool = False
     tried: Counter[str] = field(default_factory=Counter)
 
     def needs_steering(self, pod: GpuPod, now: float) -> bool:
@@ -81,15 +85,19 @@ class Steering:
 
     @contextmanager
     def staying(self, pod: GpuPod, name: str) -> Iterator[Callable[[], bool]]:
-        """Gives a test of whether the pod had better still wait for this node. An admin may close it meanwhile."""
+        """Gives a test of whether the pod had better still wait for this node. An admin may close it meanwhile.
+
+        The scheduler counts the pod's GPUs as taken. Where pods have priorities, it could evict one for want of them.
+        """
         waiting = self._entry(pod)
 
         def worth_it() -> bool:
             node = self._view.node(name)
             welcome = bool(node and not node.cordoned and would_have(pod, node))
-            return welcome and self._pending(pod) and not waiting.leaving_for
+            harmful = waiting.in_the_way or self._view.has_priorities()
+            return welcome and self._pending(pod) and not (harmful or waiting.leaving_for)
 
-        waiting.staying_on, waiting.leaving_for, waiting.steered = name, "", True
+        waiting.staying_on, waiting.leaving_for, waiting.steered, waiting.in_the_way = name, "", True, False
         try:
             yield worth_it
         finally:
@@ -107,6 +115,7 @@ class Steering:
     def steer(self, nominate: Callable[[GpuPod, str], bool]) -> None:
         """Find a node for each refused pod, the longest waiting first. `nominate` says whether it was written."""
         pods = list(self._unbound())
+        self._make_way([(pod, waiting) for pod, waiting in pods if waiting.staying_on])
         nodes = self._view.nodes() if pods else []
         coming = defaultdict(list)
         for pod, waiting in pods:
@@ -132,6 +141,14 @@ class Steering:
                 waiting.tried[choice] += 1
             if choice and pod not in coming[choice]:
                 coming[choice].append(pod)
+
+    def _make_way(self, staying: Sequence[tuple[GpuPod, _Waiting]]) -> None:
+        """Large pods could otherwise take turns at waiting, and never leave a smaller one the node."""
+        unplaced = self._view.unplaced(self._clock() - _YIELD_AFTER) if staying else []
+        for pod, waiting in staying:
+            if node := self._view.node(waiting.staying_on):
+                fits = (self._view.fit(node.name, other.asks) for other in unplaced if would_have(other, node))
+                waiting.in_the_way = Fit.YES in fits and self._view.fit(node.name, pod.asks) is not Fit.YES
 
     def _pending(self, pod: GpuPod) -> bool:
         """While its binding waited, it may have been deleted, and another may have taken its name."""

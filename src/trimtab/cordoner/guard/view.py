@@ -101,6 +101,7 @@ class View:
         #: Bound pods with GPUs, and all unbound pods.
         self._pods: dict[str, GpuPod] = {}
         self._gone: deque[str] = deque(maxlen=_MOST_GONE)
+        self._priority_classes: set[str] = set()
 
     def set_pod(self, name: str, pod: GpuPod | None) -> None:
         with self._changed:
@@ -131,6 +132,18 @@ class View:
                 site.heard[source] = _Heard(report, _counted(report, site.pods, self._clock()), patience)
             self._forget_if_empty(node)
             self._changed.notify_all()
+
+    def set_priority_class(self, name: str, of_the_site: bool | None) -> None:
+        (self._priority_classes.add if of_the_site else self._priority_classes.discard)(name)
+
+    def has_priorities(self) -> bool:
+        return bool(self._priority_classes)
+
+    def unplaced(self, since: float) -> list[GpuPod]:
+        """One pod of each shape for which the scheduler finds no node, among those that have waited since then."""
+        with self._changed:
+            pods = [pod for pod in self._pods.values() if 0 < pod.unplaced_since <= since and pod.asks and not pod.node]
+        return list({(*pod.asks.items(), pod.wishes): pod for pod in pods}.values())
 
     def wait(self, seconds: float) -> None:
         """Until something changes."""
