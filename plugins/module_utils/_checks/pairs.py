@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import random
-import re
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from .._base.sizes import format_size
 from .._probe.exchange import STEP_SECONDS, exchange
 from .._probe.patience import Skip
 from .._probe.reading import Reading, errors, values
+from .._slurm.scontrol_output import port_range
 from .._slurm.wording import count
 from .engine.check import HeadCheck, When
 from .engine.rules import WARNING, Judgement, Rule
@@ -51,8 +51,7 @@ def observe(site: Site) -> list[Pair]:
     leaves, nodes = site.layout.leaves, site.session.nodes
     if len(nodes) < 3:
         raise Skip("it takes three nodes to tell which is slow")
-    span = re.fullmatch(r"([1-9]\d*)-(\d+)", site.seen.settings.get("srunportrange", ""))
-    low, high = map(int, span.groups()) if span else PORTS
+    low, high = port_range(site.seen.settings.get("srunportrange")) or PORTS
 
     def measure(couples: Sequence[Couple]) -> list[Pair]:
         named = [(*couple, site.seen.nodes[couple[0]].address, random.randint(low, high)) for couple in couples]

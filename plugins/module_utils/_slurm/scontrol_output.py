@@ -75,6 +75,12 @@ def node_states(node: dict[str, str]) -> set[str]:
     return words | {flag for mark, flag in _STATE_MARKS.items() if mark in state}
 
 
+def port_range(value: str | None) -> tuple[int, int] | None:
+    """SrunPortRange, which is 0-0 when it is not set."""
+    found = re.fullmatch(r"([1-9]\d*)-(\d+)", value or "")
+    return (int(found[1]), int(found[2])) if found else None
+
+
 def _fields(line: str) -> dict[str, str]:
     fields: dict[str, str] = {}
     name, start, whole_until = "", 0, 0

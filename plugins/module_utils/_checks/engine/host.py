@@ -144,13 +144,6 @@ class Host:
         return bool(os.environ.get("INVOCATION_ID") and attempt(Path("/proc/1/root/dev").stat).value)
 
 
-def _controllers(config: Config) -> list[str]:
-    if lines := config.all("SlurmctldHost"):
-        return [line.value for line in lines]
-    name, address = config.get("ControlMachine"), config.get("ControlAddr")
-    return [f"{name.value}({address.value if address else ''})"] if name else []
-
-
 def controllers_in(settings: Mapping[str, str]) -> list[tuple[str, str]]:
     """The name of each, primary first, and the address that slurm.conf gives for it, if any."""
     given = (value for key, value in settings.items() if key.startswith("slurmctldhost"))
@@ -160,5 +153,5 @@ def controllers_in(settings: Mapping[str, str]) -> list[tuple[str, str]]:
 def settings_on_file(config: Config) -> dict[str, str]:
     """In the form that scontrol prints."""
     settings = {key.lower(): value for key, value in config.settings.items() if isinstance(value, str)}
-    settings.update({f"slurmctldhost[{at}]": value for at, value in enumerate(_controllers(config))})
+    settings.update({f"slurmctldhost[{at}]": value for at, value in enumerate(config.controllers)})
     return {key: redact_value(key, value) for key, value in settings.items()}

@@ -20,6 +20,7 @@ from ..._probe.patience import attempt
 from ..._probe.reading import Answer, pack, unpack
 from ..._probe.request import Request
 from ..._slurm.install import Slurm
+from ..._slurm.scontrol_output import port_range
 from ..._slurm.submit import STAND_INS, as_user, ordinary_user
 from ..munge import credential
 from .host import Host, Question
@@ -76,8 +77,8 @@ class Inquiry:
                         yield node, answers, sent, received
 
     def _hold_ports(self) -> Iterator[int]:
-        span = re.fullmatch(r"(\d+)-(\d+)", attempt(lambda: self.host.setting("SrunPortRange")).value or "")
-        low, high = map(int, span.groups()) if span else (0, 0)
+        span = port_range(attempt(lambda: self.host.setting("SrunPortRange")).value)
+        low, high = span or (0, 0)
         # A narrow range is left to srun itself.
         for _port in range(0 if span and high - low < 100 else PORTS):
             with suppress(OSError):
