@@ -72,6 +72,7 @@ def test_only_the_probes_own_tags_count_and_only_as_ec2_has_them(tmp_path, monke
     (tmp_path / "trimtab").write_text(f'#!/bin/sh\nexec cat "{tmp_path}/$2"\n')
     (tmp_path / "trimtab").chmod(0o755)
     monkeypatch.setattr(tags.services, "COMMAND", str(tmp_path / "trimtab"))
+    monkeypatch.setattr(tags.services.os, "geteuid", lambda: 0)
     monkeypatch.setattr(tags.services, "installed", lambda: ["tagger"])
     session = SimpleNamespace(job_id="7", nodes=["n1", "n2"], unfit={}, left=60)
     site = SimpleNamespace(seen=healthy(2), session=session, request=SimpleNamespace(limits=Thresholds(tag_time=0)))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from .engine.seen import Seen
 from .engine.site import Site
 
 COMMAND = "/usr/local/bin/trimtab"
+ONLY_ROOT = "only root may ask Trimtab's services"
 UNITS = {"tagger": "trimtab-tagger", "liveness": "trimtab-liveness-monitor", "cordoner": "trimtab-cordoner"}
 UNWELL = Rule(
     "service-unwell",
@@ -62,6 +65,8 @@ def installed() -> list[str]:
 
 def ask(name: str, action: str = "status", *arguments: str) -> dict[str, Any]:
     """What `trimtab NAME ACTION --json` prints, or only `problems`."""
+    if os.geteuid():
+        raise Skip(ONLY_ROOT)
     try:
         done = run([COMMAND, name, action, "--json", *arguments], timeout=20, check=False)
         return dict(json.loads(done.stdout)) if done.stdout else {"problems": [done.stderr.strip()]}
@@ -73,7 +78,13 @@ def observe(_site: Site) -> dict[str, Health]:
     """Asks each service that is installed on the head for its status."""
     if not (names := installed()):
         raise Skip("none of Trimtab's services is on the head node")
-    return {name: _health(name) for name in names}
+    found = {}
+    for name in names:
+        with suppress(Skip):  # Anyone can still see that another has stopped.
+            found[name] = _health(name)
+    if not found:
+        raise Skip(ONLY_ROOT)
+    return found
 
 
 def _health(name: str) -> Health:

@@ -47,8 +47,11 @@ def _result(check: Check, seen: Seen) -> Result:
     if findings:
         more = f" (and {len(findings) - 1} more)" if findings[1:] else ""
         return Result(title, findings[0].severity, findings[0].cause.removesuffix(".") + more, findings)
-    if said and not isinstance(check, HeadCheck) and seen.nodes and not answers.keys() & seen.nodes.keys():
-        return Result(title, SKIPPED, "nothing is wrong on the head, but no node could be seen")
+    if not isinstance(check, HeadCheck) and seen.nodes and not answers.keys() & seen.nodes.keys():
+        if check.needs_root and seen.no_agents:
+            return Result(title, SKIPPED, f"a job cannot read this, and {seen.no_agents}")
+        if said:
+            return Result(title, SKIPPED, "nothing is wrong on the head, but no node could be seen")
     return Result(title, PASSED, str(said[-1])) if said else Result(title, SKIPPED, skipped or "it did not run")
 
 
