@@ -53,6 +53,7 @@ def audit(groups: Groups, hostvars: Mapping[str, Variables], finished: Collectio
         "4 drift": drift or ["The controller has loaded its files, and every host's copy is the same."],
         "5 risks": [*risks, *plan["warnings"], *conflicts] or ["None found."],
         "6 hooks": hook_lines(hosts) or ["slurm.conf names no prolog or epilog of the site's."],
+        "7 next": ["site.yml applies the two plans: preview it with --check --diff. The rest is yours to mend."],
     }
 
 
