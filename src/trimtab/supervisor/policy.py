@@ -49,7 +49,7 @@ def start_limits(
     *, start_timeout: float, load_size: int, load_rate: int, max_start: float | None, has_ready_condition: bool
 ) -> tuple[float, float | None]:
     """The start deadline and the cap."""
-    deadline = start_timeout + load_size / load_rate
+    deadline = start_timeout + round(load_size / load_rate, 1)
     if not has_ready_condition:
         return deadline, None
     if max_start is None:
