@@ -1,10 +1,13 @@
 """`trimtab doctor` with a real monitor, agents and slurmctld in private namespaces. There is no slurmd here."""
 
 import json
+import re
 
 import pytest
 
 from tests.harness.liveness_site import FAST, site, until
+from tests.harness.support import ROOT
+from trimtab.doctor.command import with_flags
 
 
 @pytest.fixture(scope="module")
@@ -37,3 +40,10 @@ def test_it_hears_the_agents_says_whom_it_could_not_see_and_submits_nothing(clus
 def test_misuse_is_named(cluster, option, said):
     done = cluster.run("head", *cluster.doctor(*option.split()), check=False)
     assert (done.returncode, said in done.stderr) == (2, True)
+
+
+def test_advice_names_its_own_flags_and_not_the_playbooks_variables(cluster):
+    said = cluster.run("head", *cluster.doctor("--help")).stdout
+    checks = "".join(path.read_text() for path in (ROOT / "plugins/module_utils/_checks").rglob("*.py"))
+    advised = set(re.findall(r"\bprobe_[a-z_]+", checks)) - {"probe_scripts"}  # Only a playbook brings scripts.
+    assert {name for name in advised if f"{with_flags(name)} " not in said} == set()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib.resources
 import json
+import re
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,9 @@ from trimtab._shared._checks.engine.inquiry import SETTINGS, Inquiry
 from trimtab._shared._probe.request import OPTIONS, Request
 from trimtab._shared._slurm.install import MARKER, require_slurm
 from trimtab.cli import FAULT, GOOD, as_misuse
+
+# The checks name the variables of validate.yml. Each is a flag here, and one for a list is given once for each item.
+_VARIABLE = re.compile(rf"\bprobe_({'|'.join(OPTIONS)})\b")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,6 +46,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--level", choices=("quick", "full"), help="full adds reads, pairs, MPI and NCCL to --jobs; default: quick"
     )
+    parser.add_argument("--setup", metavar="COMMANDS", help="run first in each job, as in 'module load openmpi'")
+    parser.add_argument("--mpi-type", metavar="TYPE", help="srun's --mpi; default: pmix or pmi2")
+    parser.add_argument("--nccl-binary", metavar="FILE", help="all_reduce_perf, where it is not found by itself")
+    parser.add_argument(
+        "--read-path", dest="read_paths", action="append", metavar="PATH", help="what the read probe reads"
+    )
     parser.add_argument(
         "--threshold", action="append", default=[], metavar="NAME=VALUE", help="a limit, such as launch_time=20s"
     )
@@ -70,8 +80,12 @@ def run(arguments: argparse.Namespace) -> int:
         "mode": mode,
     }
     found = report.build(seen, cluster, datetime.now(timezone.utc).isoformat(timespec="seconds"))
-    print(json.dumps(found, indent=1) if arguments.json else "\n".join(report_text.brief(found)))
+    print(json.dumps(found, indent=1) if arguments.json else with_flags("\n".join(report_text.brief(found))))
     return FAULT if found["findings"] else GOOD
+
+
+def with_flags(text: str) -> str:
+    return _VARIABLE.sub(lambda found: "--" + found[1].removesuffix("s").replace("_", "-"), text)
 
 
 def _request(arguments: argparse.Namespace) -> Request:
