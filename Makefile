@@ -44,18 +44,21 @@ check: setup
 lint: setup
 	$(call beside_ansible_lint,$(PYTHON_LINT))
 
-test: check test-packages
-	$(RUN) pytest -q -m 'not slow' tests/integration
+test: part-integration
 	$(MOLECULE) test
 	$(MOLECULE) test --scenario-name adopt
 
 # Every folder of scenarios is a part, and runs under pytest unless it has a rule here. Molecule runs bare and adopt.
 SCENARIOS := $(sort $(patsubst tests/scenarios/%/,%,$(dir $(wildcard tests/scenarios/*/test_*.py))))
-PARTS := quick slow $(filter-out bare adopt,$(SCENARIOS)) bookworm trixie
+PARTS := integration slow $(filter-out bare adopt,$(SCENARIOS)) bookworm trixie
 
 test-full: $(addprefix part-,$(or $(ONLY),$(PARTS)))
 
+# Not among the parts, as integration and bookworm hold all its tests.
 part-quick: test ;
+
+part-integration: check test-packages
+	$(RUN) pytest -q -m 'not slow' tests/integration
 
 part-slow: full-packages
 	$(RUN) pytest -q -m slow
