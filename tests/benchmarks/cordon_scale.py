@@ -92,7 +92,10 @@ def bind_many(cluster):
         right, seconds = zip(*threads.map(bind, range(BINDINGS)), strict=True)
     return [
         ("Guard: bindings answered rightly", f"{sum(right)} of {BINDINGS}", "all", all(right)),
-        ("Guard: a binding, 4 at a time", f"median {statistics.median(seconds):.2f} s, slowest {max(seconds):.2f} s"),
+        *(
+            (f"Guard: a binding that {outcome}", f"median {statistics.median(took):.2f} s, slowest {max(took):.2f} s")
+            for outcome, took in (("fits", seconds[::2]), ("fits on no node", seconds[1::2]))
+        ),
     ]
 
 
