@@ -97,10 +97,11 @@ def test_owner_mode_and_symlink_stay_and_the_backup_has_the_old_bytes(target):
     real = link.rename(link.with_name("real"))
     link.symlink_to("real")
     real.chmod(0o640)
-    os.chown(real, 12, 34)
+    owner = (12, 34) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
+    os.chown(real, *owner)
     backup = Path(change(target, TUNING)["backup"])
     assert link.is_symlink()
-    assert (real.stat().st_uid, real.stat().st_gid, real.stat().st_mode & 0o777) == (12, 34, 0o640)
+    assert (real.stat().st_uid, real.stat().st_gid, real.stat().st_mode & 0o777) == (*owner, 0o640)
     assert (backup / real.relative_to("/")).read_bytes() == MORE
 
 
