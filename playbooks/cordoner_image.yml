@@ -7,6 +7,9 @@
   vars:
     ansible_python_interpreter: "{{ ansible_playbook_python }}"
   tasks:
+    - name: Require an ansible-core that we support
+      ansible.builtin.import_tasks: tasks/require_ansible.yml
+
     - name: Require the folder
       ansible.builtin.assert:
         that: cordoner_image_dir | default('') is abs

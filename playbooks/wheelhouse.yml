@@ -13,10 +13,7 @@
     - ../roles/cordoner/defaults/main.yml
   tasks:
     - name: Require an ansible-core that we support
-      ansible.builtin.assert:
-        that: (ansible_version.major, ansible_version.minor) >= (2, 19)
-        fail_msg: Trimtab needs ansible-core 2.19 or later, and this is {{ ansible_version.full }}.
-        quiet: true
+      ansible.builtin.import_tasks: tasks/require_ansible.yml
 
     - name: Require the folder and the hosts' Python version
       ansible.builtin.assert:

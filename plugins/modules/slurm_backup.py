@@ -15,6 +15,7 @@ description:
 attributes:
   check_mode:
     description: Only the steps that look are taken.
+    details: Every step but V(sight) is skipped.
     support: partial
 options:
   step:

@@ -70,7 +70,7 @@ def test_a_variable_that_all_hosts_share_is_the_same_on_each(tmp_path, on_n1, sa
 
 def test_the_oldest_ansible_core_is_the_one_that_the_collection_declares():
     oldest = yaml.safe_load((ROOT / "meta/runtime.yml").read_text())["requires_ansible"].removeprefix(">=").split(".")
-    for name in (DOOR, "playbooks/wheelhouse.yml"):
+    for name in (DOOR, "playbooks/tasks/require_ansible.yml"):
         assert f">= ({oldest[0]}, {oldest[1]})" in (ROOT / name).read_text()
 
 

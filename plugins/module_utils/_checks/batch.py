@@ -57,7 +57,7 @@ def judge(jobs: dict[str, BatchJob], seen: Seen) -> Judgement:
             yield from logs.explain(seen, [node], seen.started)
             yield FAILS.on([node], f"Job {job.job} on {node} ended as {job.state} ({job.reason}).", user=seen.user)
     if not (done := [node for node, job in jobs.items() if job.state == "COMPLETED"]):
-        first = next(iter(jobs.values()))
+        first, *_others = jobs.values()
         raise Skip(f"no batch job had ended by its limit ({first.state or 'refused'}: {first.reason})")
     yield f"a batch job of {seen.user} ran on {hosts(done)}"
 

@@ -133,7 +133,8 @@ def _greet(site: Site, node: Node) -> Greeting:
 
 def _ask_slurmd(site: Site, lines: list[str]) -> str:
     with tempfile.NamedTemporaryFile("w", suffix=".conf") as conf:
-        print("\n".join(lines), file=conf, flush=True)
+        conf.write("\n".join(lines) + "\n")
+        conf.flush()
         env = {"SLURM_CONF": conf.name, "SLURMD_NODENAME": "greeted"}
         done = site.slurm.run("scontrol", "show", "slurmd", timeout=PATIENCE, env=env, check=False)
     return done.stdout + done.stderr

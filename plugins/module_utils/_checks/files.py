@@ -80,7 +80,8 @@ def judge(found: Reads, _seen: Seen) -> Judgement:
         for path, kind, message in one.faults:
             faults.setdefault((path, kind), {})[name] = message
     for (path, kind), said in faults.items():
-        evidence, others = f"{path}: {next(iter(said.values()))}.", len(reads) - len(said)
+        first, *_rest = said.values()
+        evidence, others = f"{path}: {first}.", len(reads) - len(said)
         if not others and kind in _OF_THE_FILE:
             alike = "Every node sees the same, so it is the file and not a node." if len(reads) > 1 else ""
             state = kind if kind in ("truncated", "missing", "incomplete") else "damaged"

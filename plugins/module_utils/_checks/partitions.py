@@ -88,7 +88,7 @@ def judge(members: Members, seen: Seen) -> Judgement:
         elif not names and name in defaults and seen.nodes:
             yield EMPTY.on([seen.head], name=name)
     if len(seen.partitions) == 1 and not defaults and seen.settings.get("jobsubmitplugins", "(null)") == "(null)":
-        yield NO_DEFAULT.on([seen.head], name=next(iter(seen.partitions)))
+        yield NO_DEFAULT.on([seen.head], name=min(seen.partitions))
     reserved = all(re.search("reserved|maintenance", node.state) for node in seen.nodes.values())
     if seen.nodes and reserved and not members.in_reservation:
         yield RESERVED.on(seen.nodes)

@@ -34,7 +34,7 @@ def judge(ports: dict[str, list[str]], seen: Seen) -> Judgement:
         raise Skip("no node has an active InfiniBand, RoCE or EFA port")
     for names in peers.values():
         usual = median_high(len(ports[name]) for name in names)
-        sound = next(name for name in names if len(ports[name]) == usual)
+        sound = min(name for name in names if len(ports[name]) == usual)
         for name in (name for name in names if len(ports[name]) < usual):
             lacking = ", ".join(port for port in ports[sound] if port not in ports[name])
             yield FEWER.on([name], f"{name} lacks {lacking}, which {sound} has.", active=len(ports[name]), usual=usual)

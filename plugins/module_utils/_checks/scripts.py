@@ -72,7 +72,8 @@ def judge(name: str, found: Endings, seen: Seen) -> Judgement:
     if cut:
         raise Skip(f"the job's time ran out while it ran on {hosts(cut)}; raise probe_timeout")
     if not ran:
-        raise Skip(next(iter(values(found.endings).values())).output or "the script skipped every node")
+        outputs = (ending.output for ending in values(found.endings).values())
+        raise Skip(next(outputs, "") or "the script skipped every node")
     yield f"it passed on {count(len(ran), 'node')} of {len(found.endings)}"
 
 

@@ -82,7 +82,7 @@ def judge(found: Attempts, seen: Seen) -> Judgement:
     if not found.refusals:
         yield f"sbatch takes a job from {found.accepted}"
         return
-    user, said = next(iter(found.refusals.items()))
+    (user, said), *_others = found.refusals.items()
     if user in STAND_INS and not found.named:
         enrolled = seen.of(associations.CHECK)
         if found.accepted in STAND_INS or (enrolled and enrolled.users and "Invalid account" in said):

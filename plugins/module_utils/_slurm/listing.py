@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, TextIO, cast
+from typing import Any, TextIO, cast  # pylint: disable=unused-import
 
 from .._base.commands import inherited
 from .._base.errors import TrimtabError

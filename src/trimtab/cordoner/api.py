@@ -173,9 +173,8 @@ class Api:
             list(self.cached(Node, field("metadata.name", MANAGER), self._settings.node_selector))
         except ApiFaultError as fault:
             if fault.code == BAD_REQUEST:
-                raise MisuseError(
-                    f"the node selector {self._settings.node_selector!r} is not valid: {fault}"
-                ) from fault
+                selector = self._settings.node_selector
+                raise MisuseError(f"the node selector {selector!r} is not valid: {fault}") from None
             raise
 
     def _call(self, verb: str, method: str, kind: Any, **request: Any) -> Object:

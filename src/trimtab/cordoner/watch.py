@@ -73,7 +73,7 @@ class Watch:
             time.sleep(pause * random.uniform(0.5, 1))
 
     def _watch(self, on_open: Callable[[], None]) -> None:
-        _, kind, fields, labels, namespace = self._query
+        _name, kind, fields, labels, namespace = self._query
         for change, item in self._api.watch(kind, fields, self._version, self._period, on_open, labels, namespace):
             if change == "DELETED":
                 self._deleted(item)

@@ -111,8 +111,8 @@ def bar_to_reboot(name: str, slurm: SlurmView, config: Config) -> str:
 
 
 def bar_to_repair(name: str, slurm: SlurmView, memory: Memory, config: Config, paused: bool, suspected: bool) -> str:
-    if bar := bar_to_reboot(name, slurm, config):
-        return bar
+    if obstacle := bar_to_reboot(name, slurm, config):
+        return obstacle
     if not config.hardware_reboot:
         return "no-consent"
     if paused or suspected:

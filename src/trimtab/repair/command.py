@@ -111,8 +111,8 @@ def _start(config: Config, arguments: argparse.Namespace) -> int:
     if config.platform == "parallelcluster":
         raise MisuseError("ParallelCluster terminates a drained instance, so update its image instead")
     for name in nodes if arguments.reboot else ():
-        if bar := bar_to_reboot(name, view, config):
-            raise MisuseError(f"{name} {NOTES[bar]}")
+        if obstacle := bar_to_reboot(name, view, config):
+            raise MisuseError(f"{name} {NOTES[obstacle]}")
     before = _progress(config)
     if before["held"]:
         raise TrimtabError(_halted(before))

@@ -130,13 +130,13 @@ class Engine:
         facts = facts._replace(suspended=case.note == "waits" and not node.busy and self._hands.has_suspended_job(name))
         if case.condition != MAINTENANCE:
             suspected = name in self._suspected
-            bar = admission.bar_to_repair(name, scene.slurm, self.memory, self._config, self._shared, suspected)
-            return steps.next_move(case, facts._replace(bar=bar, probation=self._config.resume_after))
+            obstacle = admission.bar_to_repair(name, scene.slurm, self.memory, self._config, self._shared, suspected)
+            return steps.next_move(case, facts._replace(obstacle=obstacle, probation=self._config.resume_after))
         work = request.work.get(name, "")
         if not work and (admission.at_a_stand(request, self.memory) or name not in request.nodes):
             work = steps.CALLED_OFF
-        bar = admission.bar_to_reboot(name, scene.slurm, self._config)
-        return steps.next_move(case, facts._replace(bar=bar, work=work, reboot_after_work=request.reboot))
+        obstacle = admission.bar_to_reboot(name, scene.slurm, self._config)
+        return steps.next_move(case, facts._replace(obstacle=obstacle, work=work, reboot_after_work=request.reboot))
 
     def _make(self, name: str, move: Move, node: SlurmNode, scene: Scene) -> None:
         before, self.memory.cases[name] = self.memory.cases[name], move.case

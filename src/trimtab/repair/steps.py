@@ -39,7 +39,7 @@ class Facts(NamedTuple):
     reserved: bool = False
     job: str = ""  # The state of this step's job, if Slurm has one.
     job_age: float = 0
-    bar: str = ""  # The note that says why it may not be reset or rebooted now.
+    obstacle: str = ""  # The note that says why it may not be reset or rebooted now.
     probation: float = 0
     work: str = ""  # What the playbook says of its maintenance.
     reboot_after_work: bool = False
@@ -107,8 +107,8 @@ def _repairing(case: Case, facts: Facts) -> Move:
     action = gravest(facts.sight.faults)
     if case.tried == "reboot":
         return _to(case, HELD, "persists", facts)
-    if action == INSPECT or facts.bar:
-        return _waiting(case, "inspect" if action == INSPECT else facts.bar)
+    if action == INSPECT or facts.obstacle:
+        return _waiting(case, "inspect" if action == INSPECT else facts.obstacle)
     if action == RESET and not case.tried and not facts.node.unfit:
         return _to(case, RESETTING, "reset", facts)
     return _to(case, REBOOTING, "reboot", facts)
@@ -139,7 +139,7 @@ def _maintaining(case: Case, facts: Facts) -> Move:
     if facts.work != WORK_DONE and not case.tried:
         return _waiting(case, "ready")
     if facts.reboot_after_work and not case.tried:
-        return _to(case, HELD, facts.bar, facts) if facts.bar else _to(case, REBOOTING, "reboot", facts)
+        return _to(case, HELD, facts.obstacle, facts) if facts.obstacle else _to(case, REBOOTING, "reboot", facts)
     if case.tried and not _read_since_remedy(case, facts):
         return _await_reading(case, facts)
     if case.note != "worked":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickletools
 from collections import deque
 from collections.abc import Iterator
-from typing import IO, Any, cast
+from typing import IO, Any, cast  # pylint: disable=unused-import
 
 from trimtab.checkpoints.faults import Fault
 from trimtab.checkpoints.formats.cursor import MAX_MANIFEST, Cursor, Unchecked
