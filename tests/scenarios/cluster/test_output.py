@@ -25,9 +25,10 @@ def test_a_run_that_changes_nothing_says_so_in_60_lines(lab):
 
 def test_a_preview_and_the_change_itself_are_summed_up_differently(lab):
     change = {"slurm_settings": {"MessageTimeout": 25}}
+    said = "slurm.conf: BatchStartTimeout=50 MessageTimeout=25"
     try:
-        assert "\n  Would change: slurm.conf: MessageTimeout" in quietly(lab, "playbooks/tune.yml", "--check", **change)
-        assert "Changed: slurm.conf: MessageTimeout" in lab.playbook("playbooks/tune.yml", **change)
+        assert f"\n  Would change: {said}" in quietly(lab, "playbooks/tune.yml", "--check", **change)
+        assert f"Changed: {said}" in lab.playbook("playbooks/tune.yml", **change)
     finally:
         lab.playbook("playbooks/tune.yml")
 
