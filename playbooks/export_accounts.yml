@@ -1,5 +1,10 @@
 ---
 # Write the cluster's accounts to a file of variables, ready for group_vars.
+- name: Front door
+  ansible.builtin.import_playbook: stages/front_door.yml
+  vars:
+    __needs_head: true
+
 - name: Export the accounts
   hosts: slurm_head[0]
   gather_facts: false
