@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.harness.lab.jobs import live
 from tests.harness.support import QUIET_OUTPUT, ansible
 
 pytestmark = pytest.mark.slow
@@ -26,11 +27,13 @@ def test_a_run_that_changes_nothing_says_so_in_60_lines(lab):
 def test_a_preview_and_the_change_itself_are_summed_up_differently(lab):
     change = {"slurm_settings": {"MessageTimeout": 25}}
     said = "slurm.conf: BatchStartTimeout=50 MessageTimeout=25"
+    # The plan never lowers a timeout, so the later tests get theirs back only by name.
+    before = {key: int(live(lab, key)) for key in ("MessageTimeout", "BatchStartTimeout", "UnkillableStepTimeout")}
     try:
         assert f"\n  Would change: {said}" in quietly(lab, "playbooks/tune.yml", "--check", **change)
         assert f"Changed: {said}" in lab.playbook("playbooks/tune.yml", **change)
     finally:
-        lab.playbook("playbooks/tune.yml")
+        lab.playbook("playbooks/tune.yml", slurm_settings=before)
 
 
 def test_another_uid_of_the_slurm_user_stops_a_change_but_not_a_revert(lab):
