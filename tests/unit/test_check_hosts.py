@@ -4,12 +4,22 @@ import os
 import socket
 import subprocess
 import threading
+from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.trimtab.hpc.plugins.module_utils._checks import config, devices, holders, logs, names, programs
+from ansible_collections.trimtab.hpc.plugins.module_utils._checks import (
+    config,
+    devices,
+    holders,
+    logs,
+    names,
+    ports,
+    programs,
+)
 from ansible_collections.trimtab.hpc.plugins.module_utils._checks.engine.host import Host, Question
 from ansible_collections.trimtab.hpc.plugins.module_utils._checks.engine.processes import Process, Unit
+from ansible_collections.trimtab.hpc.plugins.module_utils._probe import reach
 from ansible_collections.trimtab.hpc.plugins.module_utils._slurm.install import Slurm
 
 
@@ -115,3 +125,17 @@ def test_controllers_come_with_their_addresses_in_either_spelling(node):
     assert node("SlurmctldHost=spare(192.0.2.2)").controllers == [("elsewhere", ""), ("spare", "192.0.2.2")]
     old = node("", **{"slurm.conf": "ControlMachine=head\nControlAddr=192.0.2.1\n"})
     assert old.controllers == [("head", "192.0.2.1")]
+
+
+@pytest.mark.parametrize(("comes_back", "answer"), [(True, "open"), (False, "refused")])
+def test_the_port_of_a_daemon_that_is_restarting_is_not_taken_for_blocked(node, monkeypatch, comes_back, answer):
+    with socket.socket() as daemon, socket.socket() as ended_srun:
+        daemon.bind(("127.0.0.1", 0))
+        ended_srun.bind(("127.0.0.1", 0))
+        port = daemon.getsockname()[1]
+        host = node(f"SlurmctldPort={port}\nSlurmdPort={port}\nNodeName=n1\nNodeName=n2 NodeAddr=127.0.0.1\n")
+        host.controllers, host.is_controller = [("elsewhere", "127.0.0.1")], False
+        host.question.ports = [ended_srun.getsockname()[1]]
+        monkeypatch.setattr(reach, "time", SimpleNamespace(sleep=lambda _seconds: comes_back and daemon.listen()))
+        found = {one.kind: one.answer for one in ports.observe(host).knocks}
+    assert found == {"controller": answer, "n2": answer, "srun": "refused"}

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from .._base.machine import addresses
-from .._probe.reach import knock
+from .._probe.reach import knock, knock_at_daemon
 from .._probe.reading import Reading
 from .._slurm.wording import count
 from . import daemons, logs
@@ -85,9 +85,13 @@ def observe(host: Host) -> Reach:
         for peer, line in host.neighbours[:1]:
             knocks.append(Knock(peer, line.get("NodeAddr", line.get("NodeHostname", peer)), host.slurmd_port(peer)))
     with ThreadPoolExecutor(5) as pool:
-        for one, answer in zip(knocks, pool.map(lambda one: knock(one.target, one.port, PATIENCE), knocks)):
+        for one, answer in zip(knocks, pool.map(_try, knocks)):
             one.answer = answer
     return Reach(addresses(), bool(host.node) and host.slurmd_listens, knocks)
+
+
+def _try(one: Knock) -> str:
+    return (knock if one.kind == "srun" else knock_at_daemon)(one.target, one.port, PATIENCE)
 
 
 def _complains(host: Host) -> bool:

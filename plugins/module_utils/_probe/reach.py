@@ -24,17 +24,17 @@ def knock(address: str, port: int, patience: float = PATIENCE) -> str:
     return "open"
 
 
-def knock_all(ports: Mapping[str, tuple[str, int]]) -> dict[str, str]:
+def knock_at_daemon(address: str, port: int, patience: float = PATIENCE) -> str:
     """A closed port gets a second try, since a daemon may be restarting."""
+    if (answer := knock(address, port, patience)) != "refused":
+        return answer
+    time.sleep(RESTART_SECONDS)
+    return knock(address, port, patience)
 
-    def twice(where: tuple[str, int]) -> str:
-        if (answer := knock(*where)) != "refused":
-            return answer
-        time.sleep(RESTART_SECONDS)
-        return knock(*where)
 
+def knock_all(ports: Mapping[str, tuple[str, int]]) -> dict[str, str]:
     pool = ThreadPoolExecutor(128)
     try:
-        return dict(zip(ports, pool.map(twice, ports.values())))
+        return dict(zip(ports, pool.map(lambda where: knock_at_daemon(*where), ports.values())))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
