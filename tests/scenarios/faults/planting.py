@@ -38,6 +38,8 @@ for unit in $(sort -u /root/restarts); do
     pkill -KILL -x $unit; systemctl restart $unit
     [ $unit != slurmdbd ] || until sacctmgr -n list cluster; do sleep .2; done
 done
+# A line from the second before a daemon's start counts as its own, so the next fault must not start one sooner.
+[ ! -s /root/restarts ] || sleep 1
 rm /root/undo /root/restarts
 """
 SETTLE = """
