@@ -1,6 +1,9 @@
 """`trimtab barrier`, with Slurm's variables set by hand and each host's view a stale mount of its own."""
 
+import os
+import signal
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -95,6 +98,21 @@ def test_outside_any_run_the_ranks_of_a_killed_attempt_do_not_count(tmp_path):
         leader = finish(by_hand(stack, tmp_path, 0, "--timeout=0.5"))
         assert (leader.returncode, "missing ranks: 1" in leader.stderr, waiting.poll()) == (124, True, None)
         assert statuses(map(finish, [by_hand(stack, tmp_path, 0), by_hand(stack, tmp_path, 1), waiting])) == [0, 0, 0]
+
+
+def test_the_worker_of_a_killed_rank_does_not_answer_the_next_call(tmp_path):
+    with ExitStack() as stack:
+        killed = by_hand(stack, tmp_path, 1)
+        eventually(lambda: list(tmp_path.glob("v1-of-3/*/1")))
+        worker = int(Path(f"/proc/{killed.pid}/task/{killed.pid}/children").read_text())
+        os.kill(worker, signal.SIGSTOP)  # As if its pause between two looks lasted until the call.
+    with ExitStack() as stack:
+        try:
+            leader = by_hand(stack, tmp_path, 0, "--timeout=2")
+            eventually((tmp_path / "v1-of-3/call").exists)
+        finally:
+            os.kill(worker, signal.SIGCONT)
+        assert "missing ranks: 1-2" in finish(leader).stderr
 
 
 def test_restarted_ranks_meet_afresh_though_their_hosts_count_restarts_differently(tmp_path):

@@ -103,6 +103,7 @@ def _rounds_passed(tally: Path) -> int:
 
 def _meet(room: Path, seat: Seat, watch: Watch, called: Callable[[], Path | None] = lambda: None) -> None:
     def arrive() -> None:
+        watch.touching(room)  # This also ends the worker of a killed rank, which must not answer a later call.
         make_folder(room)
         publish(room / str(seat.rank))
 
