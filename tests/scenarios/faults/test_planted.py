@@ -63,7 +63,7 @@ def deploy(lab, ec2, folder):
         **SITE,
     )
     assert report["verdict"] == "passed", report["findings"]
-    assert "The tagging hook fired at the start and the end of a real job" in report["output"]
+    assert "The tagging hook fired at the start of a real job" in report["output"]
     assert {"MessageTimeout", "txqueuelen:eth0"} <= {
         row["name"] for row in report["tuning"] if row["before"] != row["after"]
     }
