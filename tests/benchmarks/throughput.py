@@ -1,7 +1,8 @@
 """Slurm's defaults, SchedMD's high-throughput advice and our plan with cost tags on, side by side on one cluster.
 
-Each gets a trickle of long jobs, an array of short ones, and a storm of submissions. EC2 is a stand-in. SLURM_FROM
-names the Debian release, and HOOKS=1 also gives one turn to /bin/true as each of the controller's hooks.
+Each gets a trickle of long jobs, an array of short ones, a storm of submissions, and a launch on all nodes. EC2 is a
+stand-in. SLURM_FROM names the Debian releases and NODES the labs' sizes. HOOKS=1 also gives one turn to /bin/true as
+each of the controller's hooks.
 """
 
 import os
@@ -20,11 +21,12 @@ from tests.harness.lab.system import STATE
 
 from .table import Row, conclude, show
 
-NODES, SLOTS = 4, 16
+SLOTS = 64  # In the whole cluster, whatever its size.
 TRICKLE_JOBS, MEAN_PAUSE = 15, 0.6
 ARRAY_JOBS = 400
 STORM_JOBS, SUBMITTERS = 400, 8
-REPEATS = int(os.environ.get("REPEATS", "5"))
+LAUNCHES = 5
+REPEATS = int(os.environ.get("REPEATS", "3"))
 DEFAULTS, ADVICE, OURS = "Slurm's defaults", "SchedMD's advice", "site.yml with cost tags"
 # The set that Slurm's High Throughput Computing Administration Guide gives as a starting point.
 ADVISED = (
@@ -32,14 +34,6 @@ ADVISED = (
     "bf_yield_interval=1000000,partition_job_depth=500,sched_max_job_start=200,sched_min_interval=2000000\n"
 )
 CONF = "/etc/slurm/slurm.conf"
-SERVICES = {"head": "trimtab-tagger trimtab-liveness-monitor"} | {
-    f"n{number}": "trimtab-liveness-agent" for number in range(1, NODES + 1)
-}
-SITE = {
-    "trimtab_allow_restart": True,
-    "slurm_settings": {"SlurmdParameters": "config_overrides"},
-    "slurm_node_settings": {"CPUs": SLOTS},
-}
 SBATCH = "sbatch --quiet --mem=1 --chdir=/tmp --output=/dev/null"
 # Each job notes when it ran, so that the controller need not be asked while the clock runs.
 NOTE_THE_TIME = "date +%s.%N >>/shared/times"
@@ -55,13 +49,19 @@ class Turn(NamedTuple):
     array: float
     storm: float
     squeue: float
+    launch: float
+
+
+def node_count(lab):
+    return len(lab.hosts) - 1
 
 
 def switch(lab, conf, with_services):
-    for host, units in SERVICES.items():
+    for host in lab.hosts:
+        units = "trimtab-tagger trimtab-liveness-monitor" if host == "head" else "trimtab-liveness-agent"
         lab.run(host, f"cat >{CONF}; systemctl {'start' if with_services else 'stop'} {units}", stdin=conf)
     lab.run("head", "systemctl restart slurmctld; scontrol reconfigure")
-    eventually(lambda: lab.run("head", "sinfo -h -o '%T %D'", check=False).split() == ["idle", str(NODES)])
+    eventually(lambda: lab.run("head", "sinfo -h -o '%T %D'", check=False).split() == ["idle", str(node_count(lab))])
     time.sleep(4)
 
 
@@ -93,17 +93,29 @@ def seconds_for_the_array(lab):
 
 def storm(lab):
     """Returns the seconds to submit the jobs to a full cluster, and those of an average squeue meanwhile."""
-    fill = f"salloc --quiet --no-shell --exclusive --nodes={NODES} --mem=1 </dev/null"
+    fill = f"salloc --quiet --no-shell --exclusive --nodes={node_count(lab)} --mem=1 </dev/null"
     times = [when for (when,) in times_noted(lab, f"{fill}\n{STORM}")]
     seconds = times[-1] - times[0]
     return seconds, seconds / (len(times) - 1)
 
 
+def seconds_to_launch(lab):
+    """Returns the median time from srun to the start of the last task, with a task in every slot."""
+    script = f"{NOTE_THE_TIME}; srun --quiet --ntasks={SLOTS} --mem=1 sh -c '{NOTE_THE_TIME}' </dev/null"
+    launches = ([when for (when,) in times_noted(lab, script, 1 + SLOTS)] for _ in range(LAUNCHES))
+    return statistics.median(max(times) - min(times) for times in launches)
+
+
 def measure(lab, ec2):
-    lab.playbook("playbooks/provision.yml", **SITE)
+    site = {
+        "trimtab_allow_restart": True,
+        "slurm_settings": {"SlurmdParameters": "config_overrides"},
+        "slurm_node_settings": {"CPUs": -(-SLOTS // node_count(lab))},
+    }
+    lab.playbook("playbooks/provision.yml", **site)
     confs = {DEFAULTS: lab.run("head", f"cat {CONF}")}
     # No tags and no VPC are given, as by a new user: the tagger finds the head's own VPC.
-    lab.playbook("site.yml", "--skip-tags=validate", **SITE, **ec2.tagger_variables({}))
+    lab.playbook("site.yml", "--skip-tags=validate", **site, **ec2.tagger_variables({}))
     confs[OURS] = lab.run("head", f"cat {CONF}")
     confs[ADVICE] = confs[DEFAULTS] + ADVISED
     hooks = ("PrologSlurmctld", "EpilogSlurmctld") if os.environ.get("HOOKS") else ()
@@ -115,7 +127,8 @@ def measure(lab, ec2):
         pair = (OURS, DEFAULTS) if repeat % 2 else (DEFAULTS, OURS)
         for name in pair if repeat else (*pair, ADVICE, *hooks):
             switch(lab, confs[name], with_services=name == OURS)
-            turns[name].append(Turn(mean_wait_to_start(lab, seed=repeat), seconds_for_the_array(lab), *storm(lab)))
+            wait, array = mean_wait_to_start(lab, seed=repeat), seconds_for_the_array(lab)
+            turns[name].append(Turn(wait, array, *storm(lab), seconds_to_launch(lab)))
             print(f"{name:<25}", *(f"{seconds:7.3f} s" for seconds in turns[name][-1]), flush=True)
     return turns
 
@@ -127,6 +140,7 @@ def cells(turns):
         ([ARRAY_JOBS / turn.array for turn in turns], ".1f"),
         ([STORM_JOBS / turn.storm for turn in turns], ".0f"),
         ([1000 * turn.squeue for turn in turns], ".0f"),
+        ([turn.launch for turn in turns], ".2f"),
     )
     return [f"{statistics.median(each):{form}} ({min(each):{form}} to {max(each):{form}})" for each, form in measures]
 
@@ -138,6 +152,7 @@ def comparisons(turns):
         "Short jobs": ("array", 1.2),
         "Submissions in a storm": ("storm", None),
         "squeue in a storm": ("squeue", None),
+        "A launch on all nodes": ("launch", None),
     }
     for what, (field, least) in targets.items():
         defaults = [getattr(turn, field) for turn in turns[DEFAULTS]]
@@ -147,18 +162,25 @@ def comparisons(turns):
         yield Row(what, f"{gain:.2f} x as fast as Slurm's defaults", target, met)
 
 
+def compare_on(release, nodes):
+    lab = Lab.up(nodes, release, slurm=True)
+    with StandIn(MACHINE, latency=0.15) as ec2:
+        ec2.launch([ADDRESSES[name] for name in lab.hosts])
+        turns = measure(lab, ec2)
+        tag_calls = sum(count for call, count in ec2.proxy.calls.items() if "CreateTags" in call)
+    where = f"{release}, {nodes} nodes"
+    columns = ["Seconds to start", "Short jobs a second", "Submissions a second", "Ms for squeue", "Seconds to launch"]
+    show([[where, *columns], *([name, *cells(each)] for name, each in turns.items())])
+    rows = [*comparisons(turns), Row("CreateTags calls meanwhile", tag_calls, "at least 1", tag_calls > 0)]
+    return [row._replace(what=f"{where}: {row.what}") for row in rows]
+
+
 def main():
+    releases, sizes = os.environ.get("SLURM_FROM", "bookworm trixie").split(), os.environ.get("NODES", "4 32").split()
     try:
-        lab = Lab.up(NODES, os.environ.get("SLURM_FROM", "trixie"), slurm=True)
-        with StandIn(MACHINE, latency=0.15) as ec2:
-            ec2.launch([ADDRESSES[name] for name in lab.hosts])
-            turns = measure(lab, ec2)
-            tag_calls = sum(count for call, count in ec2.proxy.calls.items() if "CreateTags" in call)
+        return conclude([row for release in releases for nodes in sizes for row in compare_on(release, int(nodes))])
     finally:
         down()
-    heading = ["", "Seconds to start", "Short jobs a second", "Submissions a second", "Milliseconds for squeue"]
-    show([heading, *([name, *cells(each)] for name, each in turns.items())])
-    return conclude([*comparisons(turns), Row("CreateTags calls meanwhile", tag_calls, "at least 1", tag_calls > 0)])
 
 
 if __name__ == "__main__":
