@@ -33,7 +33,7 @@ ADVISED = (
     "SchedulerParameters=batch_sched_delay=20,bf_continue,bf_interval=300,bf_min_age_reserve=10800,bf_resolution=600,"
     "bf_yield_interval=1000000,partition_job_depth=500,sched_max_job_start=200,sched_min_interval=2000000\n"
 )
-CONF = "/etc/slurm/slurm.conf"
+CONF, JOB_STATE = "/etc/slurm/slurm.conf", "/var/lib/slurm/slurmctld/job_state"
 SBATCH = "sbatch --quiet --mem=1 --chdir=/tmp --output=/dev/null"
 # Each job notes when it ran, so that the controller need not be asked while the clock runs.
 NOTE_THE_TIME = "date +%s.%N >>/shared/times"
@@ -60,7 +60,8 @@ def switch(lab, conf, with_services):
     for host in lab.hosts:
         units = "trimtab-tagger trimtab-liveness-monitor" if host == "head" else "trimtab-liveness-agent"
         lab.run(host, f"cat >{CONF}; systemctl {'start' if with_services else 'stop'} {units}", stdin=conf)
-    lab.run("head", "systemctl restart slurmctld; scontrol reconfigure")
+    # slurmctld keeps ended jobs for five minutes, and they would slow the next turn down.
+    lab.run("head", f"systemctl stop slurmctld; rm -f {JOB_STATE}*; systemctl start slurmctld; scontrol reconfigure")
     eventually(lambda: lab.run("head", "sinfo -h -o '%T %D'", check=False).split() == ["idle", str(node_count(lab))])
     time.sleep(4)
 
@@ -122,8 +123,7 @@ def measure(lab, ec2):
     confs |= {key: f"{confs[DEFAULTS]}{key}=/bin/true\n" for key in hooks}
     turns = defaultdict(list)
     for repeat in range(REPEATS):
-        # They take turns, in alternating order, so that the machine's load and the ended jobs that slurmctld still
-        # holds weigh on both. The slow configurations get one turn.
+        # They take turns, in alternating order, so that the machine's load weighs on both. The slow ones get one turn.
         pair = (OURS, DEFAULTS) if repeat % 2 else (DEFAULTS, OURS)
         for name in pair if repeat else (*pair, ADVICE, *hooks):
             switch(lab, confs[name], with_services=name == OURS)
