@@ -23,6 +23,7 @@ PRIVATE = {
     "by_another_name": "LICENCE={{ licence }}\n",
     "encrypted_in_place": "LICENCE={{ in_place }}\n",
     "number": "SERIAL={{ vault_serial }}\n",
+    "of_another_host": "TOKEN={{ hostvars.other.vault_token }}\n",
     "template": "{{ lookup('template', 'prolog.j2') }}",
 }
 PUBLIC = {"plain": "HOST={{ server }}\n", "by_chance": "SlurmUser=slurm\n", "empty": ""}
@@ -36,7 +37,7 @@ def test_only_texts_with_a_value_from_the_vault_count(tmp_path):
     secrets = "vault_pin: ab12\nvault_site: {licence: sesame-123, user: slurm}\nvault_serial: 123456789\nvault_none: ''"
     play = [
         {
-            "hosts": "all",
+            "hosts": "localhost",
             "gather_facts": False,
             "tasks": [
                 {"look": {"texts": {**PRIVATE, **PUBLIC}}, "register": "seen"},
@@ -49,6 +50,7 @@ def test_only_texts_with_a_value_from_the_vault_count(tmp_path):
         "password": "lab",
         "prolog.j2": "check {{ vault_site.licence }}\n",
         "group_vars/all/vault.yml": encrypted(secrets),
+        "host_vars/other.yml": encrypted("vault_token: only-theirs"),
         "group_vars/all/main.yml": (
             "server: licences.example.org\nlicence: '{{ vault_site.licence }}'\n"
             f"in_place: !vault {json.dumps(encrypted('open-sesame'))}\n"
@@ -59,6 +61,6 @@ def test_only_texts_with_a_value_from_the_vault_count(tmp_path):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    local = ("-i", "localhost,", "-c", "local", "-e", f"ansible_python_interpreter={sys.executable}")
+    local = ("-i", "localhost,other", "-c", "local", "-e", f"ansible_python_interpreter={sys.executable}")
     done = ansible("ansible-playbook", *local, f"--vault-password-file={tmp_path}/password", tmp_path / "play.yml")
     assert done.returncode == 0, done.stdout + done.stderr

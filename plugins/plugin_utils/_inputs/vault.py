@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from ansible.errors import AnsibleError
 from ansible.parsing.vault import EncryptedString, is_encrypted_file
@@ -22,19 +23,28 @@ from ansible_collections.trimtab.hpc.plugins.plugin_utils._inputs.origins import
 
 # A shorter value, such as the user name beside a password, turns up in other texts by chance.
 SHORTEST_SECRET = 8
-# Ansible's own variables that repeat the others, or hold every host's.
-_NOT_SEARCHED = ("vars", "hostvars", "groups", "ansible_facts")
+# Ansible's own variables that repeat the others. Looking into `hostvars` would also fill in every host's templates.
+_NOT_SEARCHED = ("vars", "hostvars", "groups", "ansible_facts", "ansible_delegated_vars")
 
 
-def has_vault_value(text: str, variables: Mapping[str, object]) -> bool:
+def has_vault_value(text: str, variables: Mapping[str, Any]) -> bool:
     """Returns whether the text is, or contains, a variable's value that is encrypted or is in an encrypted file.
 
     If ansible-core does not tell which file a value came from, any text may, unless the run has no vault password.
     """
-    if not origins_are_known() and vault_secrets() != []:
+    if vault_secrets() == []:
+        return False
+    if not origins_are_known():
         return True
-    own = [value for name, value in variables.items() if name not in _NOT_SEARCHED]
-    secrets = filter(None, map(str.strip, _vault_values(own)))
+    hostvars = variables.get("hostvars", {})
+    scopes = [
+        variables,
+        *variables.get("ansible_delegated_vars", {}).values(),
+        *(hostvars.raw_get(host) for host in hostvars),
+    ]
+    # A group's variable is one object for all its hosts, and is searched once.
+    values = {id(value): value for scope in scopes for name, value in scope.items() if name not in _NOT_SEARCHED}
+    secrets = filter(None, map(str.strip, _vault_values(list(values.values()))))
     return any(secret in text if len(secret) >= SHORTEST_SECRET else secret == text.strip() for secret in secrets)
 
 
