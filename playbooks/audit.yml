@@ -4,6 +4,7 @@
   ansible.builtin.import_playbook: stages/preflight.yml
   vars:
     preflight_live: true
+    __stages: [tune, services]
 
 - name: Audit the cluster
   hosts: ~slurm_(head|compute|login|db)$

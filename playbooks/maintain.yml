@@ -5,7 +5,6 @@
   ansible.builtin.import_playbook: stages/preflight.yml
   vars:
     __undoing: true
-    __installs_services: false
 
 - name: Maintain the nodes
   hosts: "{{ (groups.slurm_head | default([]))[:1] or ['!all'] }}"

@@ -3,7 +3,7 @@
 - name: Preflight
   ansible.builtin.import_playbook: stages/preflight.yml
   vars:
-    __installs_services: false
+    __stages: [provision]
 
 - name: Provision
   ansible.builtin.import_playbook: stages/provision.yml

@@ -4,7 +4,6 @@
   ansible.builtin.import_playbook: stages/preflight.yml
   vars:
     __undoing: true
-    __installs_services: false
 
 - name: Drain the hosts to retire
   hosts: "{{ groups.slurm_head[:1] | default(['!all']) + groups.slurm_retired | default([]) }}"

@@ -2,6 +2,8 @@
 # Install the trimtab command and the services.
 - name: Preflight
   ansible.builtin.import_playbook: stages/preflight.yml
+  vars:
+    __stages: [services]
 
 - name: Services
   ansible.builtin.import_playbook: stages/services.yml

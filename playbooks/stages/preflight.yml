@@ -16,6 +16,9 @@
         path: "{{ preflight_slurm_conf | default(slurm_conf_path) | default(omit, true) }}"
         controller: "{{ inventory_hostname == __head }}"
         live: "{{ preflight_live | default(false) }}"
+        recheck: >-
+          {{ (['tune_node', 'munge_threads'] if 'tune' in __stages_to_run else [])
+             + (['services'] if 'services' in __stages_to_run else []) }}
 
     - name: Look at the head node, though --limit leaves it out
       trimtab.hpc.preflight:
@@ -33,7 +36,5 @@
         step: check
         builds: "{{ not (__undoing | default(false) or preflight_live | default(false) | bool) }}"
         undoing: "{{ __undoing | default(false) }}"
-        services: >-
-          {{ __installs_services | default(true) and 'services' not in ansible_skip_tags
-             and ansible_run_tags | intersect(['all', 'tagged', 'services']) | length > 0 }}
+        services: "{{ 'services' in __stages_to_run }}"
       run_once: true

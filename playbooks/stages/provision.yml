@@ -187,10 +187,23 @@
       ansible.builtin.meta: end_play
       when: __adopted
 
+    # So Slurm's daemons first start with their final settings, and the tuning stage has no second change to make.
+    - name: Plan the tuning that a new cluster starts with
+      ansible.builtin.import_role:
+        name: trimtab.hpc.slurm_tuning
+        tasks_from: plan.yml
+        rolespec_validate: false
+      vars:
+        slurm_tuning_controller: "{{ __head }}"
+        slurm_tuning_cluster_size: "{{ __size }}"
+      when: __head_facts.cluster is not defined and 'tune' in __stages_to_run and __compute is subset(ansible_play_hosts)
+
     - name: Set up Slurm
       ansible.builtin.import_role:
         name: trimtab.hpc.slurm
         rolespec_validate: false
+      vars:
+        __slurm_apply_about: "{{ {'tuning': slurm_tuning_plan} if __slurm_tuning_planning is not skipped else {} }}"
 
     - name: Write down which accounting database the cluster is in
       trimtab.hpc.slurm_database:

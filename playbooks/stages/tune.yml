@@ -22,6 +22,9 @@
         slurm_tuning_backups: "{{ __heads[1:] }}"
         slurm_tuning_compute_hosts: "{{ __compute }}"
         slurm_tuning_cluster_size: "{{ __size }}"
+        __slurm_tuning_has_plan: >-
+          {{ 'provision' in __stages_to_run and not __adopted and not __slurm_tuning_planning.skipped | default(false)
+             and slurm_tuning_plan is defined }}
 
     - name: Tune the hosts
       ansible.builtin.import_role:

@@ -28,6 +28,7 @@ OPTIONS = {
     "path": {"type": "str"},
     "controller": {"type": "bool", "default": False},
     "live": {"type": "bool", "default": False},
+    "recheck": {"type": "list", "elements": "str", "default": []},
     "head": {"type": "bool", "default": False},
     "builds": {"type": "bool", "default": True},
     "undoing": {"type": "bool", "default": False},
@@ -49,7 +50,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         facts: dict[str, Any] = {
             name: None for name in earlier if name.startswith((REPORT_FACT_PREFIX, "preflight_refusal"))
         }
-        wanted = {name: args[name] for name in ("path", "controller", "live")}
+        wanted = {name: args[name] for name in ("path", "controller", "live", "recheck")}
         with suppress(AnsibleError):
             wanted["users"] = [slurm_user(self._templar.template(task_vars.get("slurm_settings"))) or "slurm"]
         if args["controller"]:

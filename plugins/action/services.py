@@ -13,8 +13,11 @@ from typing import Any
 from ansible.errors import AnsibleActionFail
 from ansible.plugins.action import ActionBase
 
+from ansible_collections.trimtab.hpc.plugins.module_utils._service.manage import OPTIONS
+from ansible_collections.trimtab.hpc.plugins.plugin_utils._ansible.rechecked import rechecked_result
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._command.archive import build_command
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._command.sending import run_and_send_what_it_needs
+from ansible_collections.trimtab.hpc.plugins.plugin_utils._inputs.facts import facts_of
 
 
 class ActionModule(ActionBase):  # type: ignore[misc]
@@ -27,9 +30,17 @@ class ActionModule(ActionBase):  # type: ignore[misc]
             args["secrets"] = json.dumps(secrets) if secrets else None
         installs = args.get("python") and args.get("state", "present") == "present"
         command = build_command(args["python"]) if installs else b""
-        sent = {"sha256": hashlib.sha256(command).hexdigest()} if installs else {}
+        args["sent"] = {"sha256": hashlib.sha256(command).hexdigest()} if installs else {}
+        if known := rechecked_result("services", OPTIONS, args, task_vars or {}):
+            return known
+        facts = facts_of(task_vars or {})
+        lacks_command = installs and facts and "command" not in facts["parts"] and not self._task.delegate_to
         return run_and_send_what_it_needs(
-            self, {**args, "sent": sent}, task_vars, lambda name: command if name == "command" else self._wheels(name)
+            self,
+            args,
+            task_vars,
+            lambda name: command if name == "command" else self._wheels(name),
+            first="command" if lacks_command and list(args.get("services") or ()) == ["liveness"] else None,
         )
 
     def _wheels(self, wheelhouse: str) -> bytes:

@@ -94,7 +94,11 @@ class ActionModule(ActionBase):  # type: ignore[misc]
     def _run(self, phase: phases.Phase) -> dict[str, Any]:
         plan = self._journal.load_plan()
         outcome = phases.run_phase(phase, self._coordinator(plan), self._variables["inventory_hostname"])
-        return task_result(outcome, plan.request.subject, diff_mode=bool(self._task.diff))
+        result = task_result(outcome, plan.request.subject, diff_mode=bool(self._task.diff))
+        if outcome.fingerprint and (facts := facts_of(self._variables)):
+            fingerprint = {**facts.get("fingerprint", {}), **outcome.fingerprint}
+            result.setdefault("ansible_facts", {})["trimtab"] = {**facts, "fingerprint": fingerprint}
+        return result
 
     def _coordinator(self, plan: ClusterPlan) -> Coordinator:
         return Coordinator(plan, self._journal, self, check_mode=bool(self._task.check_mode))

@@ -39,6 +39,12 @@ options:
       - Lists of keys to ask this host's Slurm about, under V(NodeName), V(PartitionName) or V(settings).
       - The fact C(trimtab_keys) has those that it reads and Trimtab does not know.
     type: dict
+  recheck:
+    description:
+      - Modules whose last call on this host is to be repeated in check mode.
+      - The fact C(trimtab_rechecked) has, as JSON, the results of those that would change nothing.
+    type: list
+    elements: str
 """
 
 EXAMPLES = r"""
@@ -62,12 +68,15 @@ ansible_facts:
       type: dict
 """
 
+import json
 from pathlib import Path
+from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
 from ansible_collections.trimtab.hpc.plugins.module_utils._base.module_exit import failing_cleanly
 from ansible_collections.trimtab.hpc.plugins.module_utils._facts.host import gather_host_facts
+from ansible_collections.trimtab.hpc.plugins.module_utils._facts.rechecks import recheck
 from ansible_collections.trimtab.hpc.plugins.module_utils._slurm.discovery import find_slurm
 from ansible_collections.trimtab.hpc.plugins.module_utils._slurm.parser_check import uncatalogued_keys
 
@@ -80,6 +89,7 @@ def main() -> None:
             "live": {"type": "bool", "default": False},
             "users": {"type": "list", "elements": "str", "default": []},
             "keys": {"type": "dict", "no_log": False},
+            "recheck": {"type": "list", "elements": "str"},
         },
         supports_check_mode=True,
     )
@@ -87,7 +97,9 @@ def main() -> None:
     with failing_cleanly(module):
         path = Path(params["path"]) if params["path"] else None
         found = gather_host_facts(path, is_controller=params["controller"], live=params["live"], users=params["users"])
-        facts = {"trimtab": found}
+        facts: dict[str, Any] = {"trimtab": found}
+        if params["recheck"] is not None:
+            facts["trimtab_rechecked"] = json.dumps(recheck(params["recheck"]))
         if params["keys"] is not None:
             slurm = find_slurm(path) if any(params["keys"].values()) else None
             facts["trimtab_keys"] = {

@@ -86,20 +86,13 @@ restarted:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ansible_collections.trimtab.hpc.plugins.module_utils._base.last_calls import remember_call
 from ansible_collections.trimtab.hpc.plugins.module_utils._base.module_exit import exit_with, failing_cleanly
-from ansible_collections.trimtab.hpc.plugins.module_utils._tuning.munge import set_threads
+from ansible_collections.trimtab.hpc.plugins.module_utils._tuning.munge import OPTIONS, set_threads
 
 
 def main() -> None:
-    module = AnsibleModule(
-        argument_spec={
-            "threads": {"type": "int"},
-            "allow_restart": {"type": "bool", "default": False},
-            "allow_reload": {"type": "bool", "default": False},
-            "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
-        },
-        supports_check_mode=True,
-    )
+    module = AnsibleModule(argument_spec=OPTIONS, supports_check_mode=True)
     present = module.params["state"] == "present"
     # Not required_if, which lets a null through; that would remove the drop-in.
     if present and module.params["threads"] is None:
@@ -107,6 +100,8 @@ def main() -> None:
     with failing_cleanly(module):
         threads = module.params["threads"] if present else None
         result = set_threads(threads, module.params["allow_restart"], module.check_mode, module.params["allow_reload"])
+    if not module.check_mode:
+        remember_call("munge_threads", module.params if present else None)
     exit_with(module, result)
 
 

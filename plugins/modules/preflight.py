@@ -33,6 +33,11 @@ options:
     description: With O(controller), also compare the files with the running slurmctld.
     type: bool
     default: false
+  recheck:
+    description: For V(facts), the modules whose last call is to be repeated in check mode.
+    type: list
+    elements: str
+    default: []
   head:
     description: For V(inventory), refuse one that has only Kubernetes hosts.
     type: bool

@@ -132,27 +132,17 @@ conflicts:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ansible_collections.trimtab.hpc.plugins.module_utils._base.last_calls import remember_call
 from ansible_collections.trimtab.hpc.plugins.module_utils._base.module_exit import exit_with, failing_cleanly
-from ansible_collections.trimtab.hpc.plugins.module_utils._tuning.tune_node import tune
+from ansible_collections.trimtab.hpc.plugins.module_utils._tuning.tune_node import OPTIONS, tune
 
 
 def main() -> None:
-    module = AnsibleModule(
-        argument_spec={
-            "profile": {"type": "str", "choices": ["head", "compute", "login"]},
-            "cluster_size": {"type": "int"},
-            "interfaces": {"type": "list", "elements": "str"},
-            "txqueuelen": {"type": "int"},
-            "rx_ring": {"type": "int"},
-            "tx_ring": {"type": "int"},
-            "sysctl": {"type": "dict"},
-            "persist": {"type": "bool", "default": True},
-            "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
-        },
-        supports_check_mode=True,
-    )
+    module = AnsibleModule(argument_spec=OPTIONS, supports_check_mode=True)
     with failing_cleanly(module):
         result = tune(module.params, module.check_mode)
+    if not module.check_mode:
+        remember_call("tune_node", module.params if module.params["state"] == "present" else None)
     exit_with(module, result, (conflict["message"] for conflict in result["conflicts"]))
 
 

@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .commands import run
+from .files import read_if_present
 
 # The ioctl that returns an interface's IPv4 address.
 SIOCGIFADDR = 0x8915
@@ -50,6 +51,12 @@ def os_release() -> dict[str, str]:
     words = shlex.split(Path("/etc/os-release").read_text(), comments=True)
     fields = dict(word.split("=", 1) for word in words if "=" in word)
     return {"id": fields.get("ID", "linux"), "version": fields.get("VERSION_ID", ""), "like": fields.get("ID_LIKE", "")}
+
+
+def is_ec2() -> bool:
+    """Returns whether DMI says that this is an EC2 instance. One on Xen names Amazon only in its BIOS version."""
+    said = (read_if_present(Path("/sys/class/dmi/id", name)) or b"" for name in ("sys_vendor", "bios_version"))
+    return any(b"amazon" in text.lower() for text in said)
 
 
 def systemd_version() -> int | None:

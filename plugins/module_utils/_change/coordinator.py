@@ -317,10 +317,9 @@ class Coordinator:
         progress = self._journal.load_progress(host)
         if not progress.written or not progress.written.opened or self.plan.failure is not None:
             return SKIPPED
-        self._send_to_host(host, Commit())
-        if self.plan.interrupted:
-            return Outcome()
-        return Outcome(summary=HostSummary.of(progress.written, progress.restarted))
+        fingerprint = self._send_to_host(host, Commit())
+        summary = None if self.plan.interrupted else HostSummary.of(progress.written, progress.restarted)
+        return Outcome(summary=summary, fingerprint=fingerprint)
 
     def commit_controller(self) -> Outcome:
         """Makes the change final on the controller, which lets the next run in, and reports what is pending."""

@@ -43,8 +43,10 @@ class ConfigEdit:
     # Files to put in place reversibly. Those that `placed_by` placed earlier and no longer names are put back.
     placed: Mapping[Path, PlacedFile] = field(default_factory=dict)
     placed_by: str | None = None
+    # Another owner's settings and flags, which are applied to the result of this edit.
+    followed_by: ConfigEdit | None = None
 
     @property
     def keys(self) -> set[str]:
         """The slurm.conf keys that the edit names."""
-        return {*self.settings, *self.flags}
+        return {*self.settings, *self.flags, *(self.followed_by.keys if self.followed_by else ())}

@@ -340,14 +340,17 @@ class Prove(Step[list[str]]):
 
 @serializable
 @dataclass(frozen=True)
-class Commit(Step[None]):
-    """Makes a host's change final."""
+class Commit(Step[Fingerprint]):
+    """Makes a host's change final. Returns the fingerprint of its files, so that the run's next change may skip it."""
 
     state_token: str | None = None
 
-    def run(self, host: Host) -> None:
+    def run(self, host: Host) -> Fingerprint:
         _remove_state_token(self.state_token)
         host.with_change(LocalChange.commit)
+        with suppress(OSError, TrimtabError):
+            return config_fingerprint(host.target.load())
+        return Fingerprint()
 
 
 @serializable

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from .._slurmconf.wording import host_range
+from .fingerprint import Fingerprint
 from .plan import HostReport
 
 RECOVERED = "this host had missed the end of an earlier change, which was finished or undone here first"
@@ -47,6 +48,8 @@ class Outcome:
     # What was not written, and what it waits for.
     pending: Sequence[str] = ()
     summary: HostSummary | None = None
+    # Of the host's files after the commit.
+    fingerprint: Fingerprint | None = None
 
     @classmethod
     def showing(cls, report: HostReport) -> Outcome:

@@ -81,6 +81,8 @@ def propose(before: Config, edit: ConfigEdit, ledger: Ledger, held: Mapping[str,
     try:
         files = {path: content for path, content in whole.items() if content is not None}
         after, ledger_after = _edit_settings(before, replace(edit, files=files), ledger, held)
+        if edit.followed_by:
+            after, ledger_after = _edit_settings(after, edit.followed_by, ledger_after, held)
     except ProtectedError as error:
         why = f"{error.key} is set in {error.path}, which ParallelCluster regenerates; use its CustomSlurmSettings"
         if not edit.owner and not edit.revert:

@@ -28,6 +28,8 @@ class SlurmFiles:
     supplied: Mapping[str, PlacedFile] = field(default_factory=dict)
     # The leaf switch that each node must be under afterwards, if the change sets the topology.
     leaves: Mapping[str, str] = field(default_factory=dict)
+    # Another owner's settings and flags, which are written together with these. A new cluster gets its tuning so.
+    followed_by: SlurmFiles | None = None
 
 
 @serializable

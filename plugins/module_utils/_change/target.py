@@ -100,6 +100,7 @@ class Target:
         known += parser_check.uncatalogued_keys(self.slurm, [*wanted.settings, *wanted.flags])
         if self.path in supplied:
             raise TrimtabError(f"{self.path} is edited in place, so it cannot be supplied whole; use slurm_settings")
+        then = wanted.followed_by
         return ConfigEdit(
             settings=clean_settings(wanted.settings, known),
             flags=clean_flags(wanted.flags, known),
@@ -110,6 +111,11 @@ class Target:
             revert=tuple(wanted.revert),
             placed=supplied,
             placed_by=wanted.owner,
+            followed_by=ConfigEdit(
+                clean_settings(then.settings, known), clean_flags(then.flags, known), owner=then.owner
+            )
+            if then
+            else None,
         )
 
     def propose(self, edit: ConfigEdit, held: Mapping[str, str]) -> Proposal:

@@ -37,8 +37,9 @@ from . import cluster
 KNOWN_NODES = STATE_DIR / "nodes.json"
 KNOWN_NODES_FORMAT = 1
 # Signs of our optional parts, so that a run spends no task on removing what is not there.
-# Most are spelt out, as importing their owners would send that code to every host in every run. A test compares them.
+# Most are spelt out, as importing their owners would cost every host time in every run. A test compares them.
 PARTS = {
+    "command": Path("/usr/local/bin/trimtab"),
     "hook": Path(HOOK_DIR),
     "tagger": Path("/usr/local/lib/trimtab-tagger"),
     "replaced_hooks": hook_swap.SAVED,
@@ -71,6 +72,7 @@ def gather_host_facts(
         "addresses": machine.addresses(),
         "python": sys.executable,
         "os": machine.os_release(),
+        "is_ec2": machine.is_ec2(),
         "systemd": systemd_is_running(),
         "systemd_version": machine.systemd_version() if systemd_is_running() else None,
         "cgroup_v2": Path("/sys/fs/cgroup/cgroup.controllers").exists(),

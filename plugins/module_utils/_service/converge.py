@@ -66,7 +66,8 @@ class ServiceInstaller:
         """
         os.umask(0o022)
         wanted = [service for service in services if service.wanted]
-        command_content = command or read_if_present(COMMAND) or b""
+        installed = read_if_present(COMMAND) or b""
+        command_content = command or installed
         if not (command_content or prepare or self.check_mode) and any(service.run for service in wanted):
             raise TrimtabError(f"{COMMAND} is missing; apply the agent role first")
         record = _load_record() if any(service.run for service in services) else {}
@@ -80,7 +81,7 @@ class ServiceInstaller:
                 undo.pop_all()
                 return
             if command_content:
-                self._validate(command_content, bool(command), wanted, need_libraries, Path(scratch))
+                self._validate(command_content, command_content != installed, wanted, need_libraries, Path(scratch))
             if command:
                 self._replace_command(command, undo)
             for file in files.values():

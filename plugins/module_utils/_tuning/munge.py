@@ -34,6 +34,12 @@ UNIT = "munge.service"
 MAX_THREADS = 1024
 START_SECONDS = 10
 NO_DROP_IN: Mapping[Path, str | None] = {EARLY_DROP_IN: None, LATE_DROP_IN: None}
+OPTIONS: dict[str, Any] = {
+    "threads": {"type": "int"},
+    "allow_restart": {"type": "bool", "default": False},
+    "allow_reload": {"type": "bool", "default": False},
+    "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
+}
 
 
 def set_threads(

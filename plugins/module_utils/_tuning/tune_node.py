@@ -36,6 +36,17 @@ from .plan import KnobChange, LiveValue, plan_absent, plan_present
 from .profiles import NOFILE_FLOOR, queue_floor
 
 LOCK = Path("/run/trimtab-tune-node.lock")
+OPTIONS: dict[str, Any] = {
+    "profile": {"type": "str", "choices": ["head", "compute", "login"]},
+    "cluster_size": {"type": "int"},
+    "interfaces": {"type": "list", "elements": "str"},
+    "txqueuelen": {"type": "int"},
+    "rx_ring": {"type": "int"},
+    "tx_ring": {"type": "int"},
+    "sysctl": {"type": "dict"},
+    "persist": {"type": "bool", "default": True},
+    "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
+}
 
 
 def tune(options: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:

@@ -31,6 +31,7 @@ def read_subject(given: Mapping[str, Any], supplied: Mapping[str, PlacedFile], *
         return AccountingConf(about["accounting"])
     if about.get("subject") == "scripts":
         return HookScripts(about["scripts"], limited)
+    tuning = about.get("tuning")
     return SlurmFiles(
         settings=given["settings"] or {},
         flags=given["flags"] or {},
@@ -41,6 +42,7 @@ def read_subject(given: Mapping[str, Any], supplied: Mapping[str, PlacedFile], *
         seed=given["seed"],
         supplied=supplied,
         leaves=about.get("leaves") or {},
+        followed_by=SlurmFiles(tuning["settings"], tuning["flags"], owner="tuning") if tuning else None,
     )
 
 

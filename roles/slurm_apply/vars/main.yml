@@ -1,5 +1,5 @@
 ---
-# Our own roles may also set __slurm_apply_about, for a change that is not to slurm.conf, and __slurm_apply_needed.
+# Our own roles may also set __slurm_apply_about, for what the public variables cannot ask, and __slurm_apply_needed.
 __slurm_apply_request:
   controller: "{{ slurm_apply_controller }}"
   hosts: "{{ __slurm_apply_hosts | default(ansible_play_batch) }}"

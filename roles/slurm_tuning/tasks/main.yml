@@ -1,6 +1,7 @@
 ---
-- name: Make the plan
+- name: Make the plan, unless this run has built the cluster with one
   ansible.builtin.import_tasks: plan.yml
+  when: not __slurm_tuning_has_plan | default(false)
 
 - name: Show the plan
   ansible.builtin.debug:

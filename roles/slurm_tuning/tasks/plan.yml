@@ -12,3 +12,4 @@
            liveness={'load_size': liveness_load_size | default(none), 'load_rate': liveness_load_rate | default(none),
                      'stall': liveness_stall | default(none), 'max_window': liveness_max_window | default(none)}) }}
   run_once: true
+  register: __slurm_tuning_planning

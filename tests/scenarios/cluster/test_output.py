@@ -45,3 +45,15 @@ def test_another_uid_of_the_slurm_user_stops_a_change_but_not_a_revert(lab):
         assert "\n  Would revert: " in preview
     finally:
         lab.run("n1", "cat /root/passwd >/etc/passwd")
+
+
+def test_a_run_that_changes_nothing_sends_one_module_to_a_node_and_still_finds_what_has_drifted(lab):
+    quietly(lab, "site.yml", "--skip-tags=validate")
+    sent = quietly(lab, "site.yml", "--skip-tags=validate", "-vvv").count("<10.77.1.3> SSH: EXEC")
+    assert sent == 1
+    lab.run("n1", "ip link set eth0 txqueuelen 500; systemctl stop trimtab-liveness-agent")
+    lab.run("n2", "echo another >/etc/trimtab/liveness.key")
+    output = quietly(lab, "site.yml", "--skip-tags=validate")
+    assert "changed n1: txqueuelen:eth0" in output
+    assert "changed n2: /etc/trimtab/liveness.key" in output
+    assert "restarted n[1-2]: trimtab-liveness-agent" in output

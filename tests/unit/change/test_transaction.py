@@ -20,6 +20,7 @@ from ansible_collections.trimtab.hpc.plugins.module_utils._change.request import
 from ansible_collections.trimtab.hpc.plugins.module_utils._change.store import Store
 from ansible_collections.trimtab.hpc.plugins.module_utils._change.target import Target
 from tests.harness.changes import change_files as change
+from tests.harness.changes import target_in
 
 MAIN = b"ClusterName=a\nSlurmctldHost=h\nKillWait=9\nInclude more.conf\nSchedulerParameters=defer,max_rpc_cnt=8 # ours"
 MORE = b"killwait = 10\r\nMessageTimeout=010  # octal\r\n"
@@ -172,3 +173,17 @@ def test_a_key_in_a_file_of_parallelclusters_is_pending_for_a_playbook_and_refus
     assert "MessageTimeout is set in" in change(target, TUNING).plan.pending[0]
     assert generated.read_bytes() == MORE
     assert target.load().settings["TCPTimeout"] == "5"
+
+
+def test_a_new_cluster_that_starts_tuned_is_the_same_as_one_that_is_tuned_afterwards(tmp_path):
+    provisioning = SlurmFiles({"KillWait": "9"}, owner="provisioning", seed="ClusterName=a\nSlurmctldHost=h\n")
+    at_once, in_turn = (target_in(tmp_path / name) for name in ("at-once", "in-turn"))
+    change(at_once, replace(provisioning, followed_by=TUNING))
+    change(in_turn, provisioning)
+    untuned = files(in_turn)
+    change(in_turn, TUNING)
+    assert files(at_once) == files(in_turn) != untuned
+    assert not change(at_once, provisioning).changed
+    assert not change(at_once, TUNING).changed
+    change(at_once, REVERT)
+    assert files(at_once) == untuned

@@ -3,12 +3,13 @@
 from ansible_collections.trimtab.hpc.plugins.filter.maintenance_hosts import maintenance_hosts
 from ansible_collections.trimtab.hpc.plugins.module_utils._facts.host import PARTS
 from ansible_collections.trimtab.hpc.plugins.module_utils._logins import pam_files
-from ansible_collections.trimtab.hpc.plugins.module_utils._service import cost, liveness, tagger
+from ansible_collections.trimtab.hpc.plugins.module_utils._service import cost, liveness, model, tagger
 from tests.harness.cluster_facts import host
 
 
 def test_the_sign_of_each_part_is_something_that_it_installs():
     assert PARTS["pam_slurm_adopt"] == pam_files.PAM_FOLDER / pam_files.RULES_FILE_NAME
+    assert PARTS["command"] == model.COMMAND
     assert PARTS["cost"] == cost.describe({})[0].files[0].path
     assert PARTS["liveness"] == liveness.CONFIG
     assert PARTS["tagger"] == tagger.describe({})[0].libraries.path
