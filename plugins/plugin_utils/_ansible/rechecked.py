@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -11,7 +12,7 @@ from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ansible.plugins.action.normal import ActionModule as PlainAction
 
 from ansible_collections.trimtab.hpc.plugins.module_utils._base.last_calls import digest_of_call
-from ansible_collections.trimtab.hpc.plugins.module_utils._base.report import REPORT_FACT_PREFIX
+from ansible_collections.trimtab.hpc.plugins.module_utils._base.report import REACHED_FACT, REPORT_FACT_PREFIX
 
 RECHECKED_FACT = "trimtab_rechecked"
 # Our own playbooks set this. In anyone else's, other tasks may have changed the host since preflight.
@@ -25,7 +26,8 @@ def rechecked_result(
 ) -> dict[str, Any] | None:
     """Returns what the module would return for these arguments, or None if it has to be called."""
     facts = task_vars.get("ansible_facts", {})
-    if not task_vars.get(TRUSTED_VARIABLE) or _has_changed_since_preflight(facts):
+    is_of_this_run = facts.get(REACHED_FACT) == os.getppid()  # A fact cache may hold an earlier run's.
+    if not (is_of_this_run and task_vars.get(TRUSTED_VARIABLE)) or _has_changed_since_preflight(facts):
         return None
     found = json.loads(facts.get(RECHECKED_FACT) or "{}").get(module)
     if not found:

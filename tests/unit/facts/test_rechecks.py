@@ -1,12 +1,13 @@
 """A task may skip a host only if preflight has just made the very same call, and that had nothing to do."""
 
 import json
+import os
 
 import pytest
 
 from ansible_collections.trimtab.hpc.plugins.module_utils._base import last_calls
 from ansible_collections.trimtab.hpc.plugins.module_utils._base.errors import TrimtabError
-from ansible_collections.trimtab.hpc.plugins.module_utils._base.report import report
+from ansible_collections.trimtab.hpc.plugins.module_utils._base.report import REACHED_FACT, report
 from ansible_collections.trimtab.hpc.plugins.module_utils._facts.rechecks import recheck
 from ansible_collections.trimtab.hpc.plugins.module_utils._service import liveness, manage
 from ansible_collections.trimtab.hpc.plugins.module_utils._tuning import munge
@@ -35,8 +36,8 @@ def spared(monkeypatch, answer=IN_ORDER, args=None, facts=(), trusted=True):
         return answer
 
     monkeypatch.setattr(munge, "set_threads", set_threads)
-    known = {RECHECKED_FACT: json.dumps(recheck(["munge_threads", "tune_node"])), **dict(facts)}
-    variables = {"ansible_facts": known, TRUSTED_VARIABLE: trusted}
+    known = {RECHECKED_FACT: json.dumps(recheck(["munge_threads", "tune_node"])), REACHED_FACT: os.getppid()}
+    variables = {"ansible_facts": known | dict(facts), TRUSTED_VARIABLE: trusted}
     return rechecked_result("munge_threads", munge.OPTIONS, args or {"threads": "10"}, variables)
 
 
@@ -56,6 +57,7 @@ def test_the_same_call_gets_preflights_result_however_its_arguments_are_written(
         {"answer": TrimtabError("systemd does not answer")},
         {"facts": report("slurm_munge", restarted=["munge"])},
         {"facts": report("host_all", changed=["packages: nfs-kernel-server"])},
+        {"facts": {REACHED_FACT: 0}},
         {"trusted": False},
     ],
     ids=str,
