@@ -11,6 +11,7 @@ import statistics
 import sys
 import time
 from collections import defaultdict
+from pathlib import Path
 from typing import NamedTuple
 
 from tests.harness.ec2 import StandIn
@@ -43,10 +44,11 @@ wait $storm"""
 
 
 class Turn(NamedTuple):
-    """What one configuration took in one turn, in seconds."""
+    """What one configuration took in one turn. Times are in seconds."""
 
     wait_to_start: float
     array: float
+    busy: float  # The share of the machine's CPU time that was used during the array. Near 1, that is the limit.
     storm: float
     squeue: float
     launch: float
@@ -86,10 +88,16 @@ def mean_wait_to_start(lab, seed):
     return statistics.mean(started - submitted for submitted, started in times_noted(lab, script, TRICKLE_JOBS))
 
 
-def seconds_for_the_array(lab):
+def idle_cpu_seconds():
+    return float(Path("/proc/uptime").read_text().split()[1])
+
+
+def run_the_array(lab):
+    """Returns the seconds until the last job started, and how busy the machine was until the queue was empty."""
+    started, idle = time.monotonic(), idle_cpu_seconds()
     script = f"{NOTE_THE_TIME}; {SBATCH} --array=1-{ARRAY_JOBS} --wrap '{NOTE_THE_TIME}'"
     times = [when for (when,) in times_noted(lab, script, 1 + ARRAY_JOBS)]
-    return max(times) - min(times)
+    return max(times) - min(times), 1 - (idle_cpu_seconds() - idle) / (time.monotonic() - started) / os.cpu_count()
 
 
 def storm(lab):
@@ -127,9 +135,9 @@ def measure(lab, ec2):
         pair = (OURS, DEFAULTS) if repeat % 2 else (DEFAULTS, OURS)
         for name in pair if repeat else (*pair, ADVICE, *hooks):
             switch(lab, confs[name], with_services=name == OURS)
-            wait, array = mean_wait_to_start(lab, seed=repeat), seconds_for_the_array(lab)
-            turns[name].append(Turn(wait, array, *storm(lab), seconds_to_launch(lab)))
-            print(f"{name:<25}", *(f"{seconds:7.3f} s" for seconds in turns[name][-1]), flush=True)
+            wait, array = mean_wait_to_start(lab, seed=repeat), run_the_array(lab)
+            turns[name].append(Turn(wait, *array, *storm(lab), seconds_to_launch(lab)))
+            print(f"{name:<25}", *(f"{figure:7.3f}" for figure in turns[name][-1]), flush=True)
     return turns
 
 
@@ -138,6 +146,7 @@ def cells(turns):
     measures = (
         ([turn.wait_to_start for turn in turns], ".2f"),
         ([ARRAY_JOBS / turn.array for turn in turns], ".1f"),
+        ([turn.busy for turn in turns], ".0%"),
         ([STORM_JOBS / turn.storm for turn in turns], ".0f"),
         ([1000 * turn.squeue for turn in turns], ".0f"),
         ([turn.launch for turn in turns], ".2f"),
@@ -169,7 +178,7 @@ def compare_on(release, nodes):
         turns = measure(lab, ec2)
         tag_calls = sum(count for call, count in ec2.proxy.calls.items() if "CreateTags" in call)
     where = f"{release}, {nodes} nodes"
-    columns = ["Seconds to start", "Short jobs a second", "Submissions a second", "Ms for squeue", "Seconds to launch"]
+    columns = ["Seconds to start", "Short jobs/s", "CPU busy", "Submissions/s", "Ms for squeue", "Seconds to launch"]
     show([[where, *columns], *([name, *cells(each)] for name, each in turns.items())])
     rows = [*comparisons(turns), Row("CreateTags calls meanwhile", tag_calls, "at least 1", tag_calls > 0)]
     return [row._replace(what=f"{where}: {row.what}") for row in rows]
