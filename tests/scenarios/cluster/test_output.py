@@ -56,4 +56,4 @@ def test_a_run_that_changes_nothing_sends_one_module_to_a_node_and_still_finds_w
     output = quietly(lab, "site.yml", "--skip-tags=validate")
     assert "changed n1: txqueuelen:eth0" in output
     assert "changed n2: /etc/trimtab/liveness.key" in output
-    assert "restarted n[1-2]: trimtab-liveness-agent" in output
+    assert "restarted n1: trimtab-liveness-agent" in output
