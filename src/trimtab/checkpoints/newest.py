@@ -21,10 +21,17 @@ _UNFINISHED = "(temp|partial|incomplete|unfinished)"
 _BEING_WRITTEN = re.compile(
     rf"(?i)^\.|(^|[-_.])tmp($|[-_.])|[-_.]{_UNFINISHED}(\.\w+)?$|^{_UNFINISHED}($|\.|[-_](ckpt|checkpoint|step|iter|epoch))"
 )
-# What programs save beside their checkpoints, in the same formats.
+# What programs save beside their checkpoints, in the same formats. The first kind may be followed by any words. Those of
+# the second also begin the names of models, such as eval_model, so only words of their own kind may follow them.
+_TRAINER_STATE = r"optim(i[sz]er)?|(lr_)?sched(uler?)?|rng|random_state|scaler"
+_OTHER_OUTPUT = (
+    r"(training_)?arg|config|metric|predict(ion)?|eval(uation)?|token(izer)?|vocab(ulary)?|cache|log|stat|sample|result"
+    r"|tensorboard|wandb"
+)
+_QUALIFIER = r"state|dict|data|output|step|iter|epoch|rank|train|val(id|idation)?|test|best|last|latest|final"
 _BY_PRODUCT = re.compile(
-    r"(?i)(optim|sched|lr_sched|rng|random_state|scaler|training_args|args|config|metric|predict|eval|token|vocab|cache"
-    r"|logs?\b|stats|samples|results|tensorboard|wandb)"
+    rf"(?i)({_TRAINER_STATE})s?(?![a-z]).*"
+    rf"|({_OTHER_OUTPUT})s?([^a-z]+({_OTHER_OUTPUT}|{_QUALIFIER})s?)*[^a-z]*(\.[a-z0-9.-]+)?"
 )
 _NAME_FOR_ANY_STEP = re.compile(r"(?i)last|latest|best|final|ckpt|checkpoint|model|snapshot")
 _DAY_AND_MONTH_FIRST = re.compile(r"(?<!\d)\d\d[-_.]\d\d[-_.]20\d\d(?!\d)")
@@ -73,7 +80,7 @@ def _series_of(name: str) -> str:
 
 def _without_by_products(names: list[str]) -> list[str]:
     """Returns the series that a program can resume from, such as step-0.pt and last.pt but not rng_state.pth."""
-    likely = [name for name in names if not _BY_PRODUCT.match(name)] or names
+    likely = [name for name in names if not _BY_PRODUCT.fullmatch(name)] or names
     return [name for name in likely if re.search(r"\d", name) or _NAME_FOR_ANY_STEP.search(name)] or likely
 
 
