@@ -95,6 +95,8 @@ def sacctmgr(cluster, words):
         yield from (f"{key} = {value}" for key, value in cluster.get("slurmdbd", {}).items())
         return
     if what == "event":
+        if cluster.get("denies_events"):
+            sys.exit("Error with request: Access/permission denied")
         what = "cluster_events" if "event=cluster" in words else "node_events"
     for record in cluster.get(what, []):
         if _within(record, _option(words, "start"), _option(words, "end")):

@@ -274,6 +274,15 @@ def test_private_data_matters_only_to_those_it_hides_jobs_from(cost, monkeypatch
     assert (lines, found) == ({"(unknown)" if status else "(idle)": 10}, status)
 
 
+def test_a_user_from_whom_events_are_hidden_gets_the_jobs_cost_and_the_reason(cost, monkeypatch):
+    monkeypatch.setattr("os.geteuid", lambda: 1)
+    hidden = {"slurmdbd": {"PrivateData": "events"}, "denies_events": True, "config": SAVES_POWER}
+    lines, warnings, status = cost(records=[job("ann", 1, 5)], nodes=node(State="IDLE+POWERED_DOWN"), **hidden)
+    assert (lines, status) == ({"ann": 4, "(unknown)": 6}, 1)
+    assert warnings.startswith("PrivateData in slurmdbd.conf hides")
+    assert "the database" not in warnings
+
+
 def test_a_bill_by_project_needs_the_comments(cost):
     assert cost("--by=project")[2] == 1
     assert cost("--by=project", config={"AccountingStoreFlags": "job_comment"})[2] == 0

@@ -108,11 +108,12 @@ def make_bill(slurm: Slurm, settings: prices.Settings, period: Interval, by: str
 
     # What the nodes cost, and when.
     history = NodeHistory(database, ledger, period, now, shown_nodes)
-    history.correct_power_downs(_saves_power(config))
+    if not database.hides("events"):
+        history.correct_power_downs(_saves_power(config))
+        uncertainties.append(uncertainty.resized_nodes(ledger, database.accounting.cluster_events(period[0], now + 1)))
     priced = prices.price_of_each_node(settings.prices, history.present, nodes)
     sizes = {name: node_sizes.get(name, Resources()) for name in priced}
     uncertainties.append(_recover_sizes(sizes, database, ledger, period))
-    uncertainties.append(uncertainty.resized_nodes(ledger, database.accounting.cluster_events(period[0], now + 1)))
     gpu_nodes = {name: size for name, size in sizes.items() if name in nodes and count_gpus(nodes[name].gres)}
     tracked_tres = config.get("accountingstoragetres", "")
     uncertainties.append(uncertainty.untracked_gpus(ledger, gpu_nodes, tracked_tres, history.cluster_events))
@@ -204,7 +205,7 @@ def _missing_records(
         yield uncertainty.on_all_nodes(text, (period[0], until), nodes)
     if "nojobs" in config.get("accountingstorageenforce", "").lower():
         yield uncertainty.on_all_nodes("AccountingStorageEnforce has nojobs, so Slurm records no jobs", period, nodes)
-    if database.hides_jobs():
+    if database.hides("jobs"):
         text = "PrivateData in slurmdbd.conf hides other users' jobs from you; run this as root or a Slurm operator"
         yield uncertainty.on_all_nodes(text, period, nodes)
     if (
@@ -218,7 +219,7 @@ def _missing_records(
 def _recover_sizes(sizes: dict[str, Resources], database: Database, ledger: Ledger, period: Interval) -> Uncertainty:
     """Fills in the sizes of nodes that have left the cluster, and returns the uncertainty about the rest."""
     departed = {name for name in ledger.nodes & sizes.keys() if not any(sizes[name])}
-    former = database.accounting.last_known_tres(departed, period[1]) if departed else {}
+    former = database.accounting.last_known_tres(departed, period[1]) if departed and not database.hides("events") else {}
     sizes.update({name: resources_of(former[name]) for name in departed & former.keys()})
     unknown = {name: [period] for name in departed - former.keys()}
     text = f"Slurm no longer knows the size of {hosts(unknown)}, so each job there is billed for the whole node"

@@ -30,10 +30,12 @@ class Database:
         """The settings that slurmdbd runs with, by lower-case key."""
         return self.accounting.config()
 
-    def hides_jobs(self) -> bool:
-        """Whether PrivateData has sacct show the caller only some of the jobs."""
-        if "jobs" not in self.settings.get("privatedata", "").lower():
-            return False
+    def hides(self, kind: str) -> bool:
+        """Whether PrivateData hides other users' `jobs`, or the nodes' `events`, from the caller."""
+        return kind in self.settings.get("privatedata", "").lower() and self._caller_is_ordinary
+
+    @cached_property
+    def _caller_is_ordinary(self) -> bool:
         uid = os.geteuid()
         if uid == 0 or self.settings.get("slurmuser", "").endswith(f"({uid})"):
             return False

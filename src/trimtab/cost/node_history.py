@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from trimtab._shared._slurm.accounting import EARLIEST
 from trimtab._shared._slurm.node import Node
-from trimtab._shared._slurm.node_events import NodeEvent
+from trimtab._shared._slurm.node_events import ClusterEvent, NodeEvent
 from trimtab._shared._slurmconf.wording import hosts
 from trimtab.cost import uncertainty
 from trimtab.cost.database import Database
@@ -27,13 +27,25 @@ class NodeHistory:
         self, database: Database, ledger: Ledger, period: Interval, now: int, nodes: Mapping[str, Node]
     ) -> None:
         self._database, self._ledger, self._period, self._now, self._nodes = database, ledger, period, now, nodes
-        self.cluster_events = database.accounting.cluster_events(*period)
+        self.cluster_events: list[ClusterEvent] = []
         self.present: IntervalsByNode = defaultdict(list)
         self.powered_off: IntervalsByNode = defaultdict(list)
         self.out_of_service: IntervalsByNode = defaultdict(list)
         self.uncertainties: list[Uncertainty] = []
+        if not database.hides("events"):
+            self._read_events()
+            return
+        self.present.update({name: [period] for name in {*nodes, *ledger.nodes}})
+        text = (
+            "PrivateData in slurmdbd.conf hides from you when the nodes were in service; run this as root or a Slurm"
+            " operator"
+        )
+        self.uncertainties.append(uncertainty.on_all_nodes(text, period, self.present))
+
+    def _read_events(self) -> None:
+        self.cluster_events = self._database.accounting.cluster_events(*self._period)
         self._read_membership()
-        for event in database.accounting.node_events(*period):
+        for event in self._database.accounting.node_events(*self._period):
             intervals = self.powered_off if event.switched_off else self.out_of_service
             intervals[event.node].append((event.start, event.end))
 
