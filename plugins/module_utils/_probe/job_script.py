@@ -177,19 +177,6 @@ WITH_SLURM = (
         seconds=5,
     ),
 )
-# It starts a second job beside itself. Where Slurm has no room for that, no Epilog can run beside a job either.
-OUTLIVE_AN_EPILOG = Step(
-    "keep its files while the Epilog of another job of its user runs",
-    """files=$(mktemp -p /tmp .trimtab-probe-XXXXXX; mktemp -p /dev/shm .trimtab-probe-XXXXXX); trap 'rm -f $files' EXIT
-    other=$(env -i PATH="$PATH" ${SLURM_CONF:+"SLURM_CONF=$SLURM_CONF"} srun --immediate --job-name="$SLURM_JOB_NAME" \\
-        --partition="$SLURM_JOB_PARTITION" --nodelist="$SLURMD_NODENAME" --time=1 --mem=64 --chdir=/ \\
-        ${SLURM_JOB_ACCOUNT:+"--account=$SLURM_JOB_ACCOUNT"} \\
-        ${SLURM_JOB_RESERVATION:+"--reservation=$SLURM_JOB_RESERVATION"} printenv SLURM_JOB_ID) || exit 0
-    for _ in {1..20}; do squeue --noheader --jobs="${other##*$'\\n'}" | grep -q . || break; sleep 0.2; done
-    for file in $files; do [ -e $file ] || { echo "the Epilog removed its file in ${file%/*}"; exit 1; }; done""",
-    optional=True,
-    minor=True,
-)
 ACROSS_NODES = (
     # Small messages pass where a wrong MTU drops full packets.
     Step(
@@ -311,6 +298,21 @@ def variable_steps(name: str, path: str) -> list[Step]:
         command = f"[ -w {quoted} ] || {{ ls -ld {quoted}; exit 1; }}"
         steps.append(_compared(f"write in {path}, which ${name} names", command, minor=True))
     return steps
+
+
+def epilog_step(options: Sequence[str]) -> Step:
+    """Returns the step that starts a second job beside this one, with the admin's options.
+
+    Where Slurm has no room for that, no Epilog can run beside a job either.
+    """
+    command = f"""files=$(mktemp -p /tmp .trimtab-probe-XXXXXX; mktemp -p /dev/shm .trimtab-probe-XXXXXX)
+    trap 'rm -f $files' EXIT
+    other=$(env -i PATH="$PATH" ${{SLURM_CONF:+"SLURM_CONF=$SLURM_CONF"}} srun --immediate --time=1 --mem=64 \\
+        --job-name="$SLURM_JOB_NAME" --partition="$SLURM_JOB_PARTITION" --nodelist="$SLURMD_NODENAME" --chdir=/ \\
+        ${{SLURM_JOB_ACCOUNT:+"--account=$SLURM_JOB_ACCOUNT"}} {shlex.join(options)} printenv SLURM_JOB_ID) || exit 0
+    for _ in {{1..20}}; do squeue --noheader --jobs="${{other##*$'\\n'}}" | grep -q . || break; sleep 0.2; done
+    for file in $files; do [ -e $file ] || {{ echo "the Epilog removed its file in ${{file%/*}}"; exit 1; }}; done"""
+    return Step("keep its files while the Epilog of another job of its user runs", command, optional=True, minor=True)
 
 
 def mpi_action(kind: str) -> str:

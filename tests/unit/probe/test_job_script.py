@@ -103,7 +103,15 @@ def test_an_epilog_must_spare_a_running_jobs_files_where_a_second_job_can_start(
     for name, script in (("srun", f"{epilog}; echo 7"), ("squeue", "true")):
         (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / name).chmod(0o755)
-    assert len(take(job_script.OUTLIVE_AN_EPILOG)[1]) == failed
+    assert len(take(job_script.epilog_step([]))[1]) == failed
+
+
+def test_the_job_beside_the_probe_has_the_admins_options(take, tmp_path):
+    (tmp_path / "srun").write_text(f'#!/bin/sh\nprintf "%s\\n" "$@" >{tmp_path}/given; exit 1\n')
+    (tmp_path / "srun").chmod(0o755)
+    options = ["--qos=high", "--comment=it's $(a) {b}"]
+    take(job_script.epilog_step(options))
+    assert (tmp_path / "given").read_text().splitlines()[-4:-2] == options
 
 
 @pytest.mark.parametrize(("umask", "failed"), [("022", []), ("077", ["share its new files with its group"])])

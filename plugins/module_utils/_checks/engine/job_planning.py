@@ -56,9 +56,10 @@ def make_job_plan(cluster: ClusterContext, user: str) -> JobPlan:
     mpi = [job_script.mpi_step(kind, meet.get(kind, ["/bin/true"])) for kind in kinds]
     # Where slurm.conf overrides the hardware, several of a job's CPUs may be the same one.
     cpus = [] if "config_overrides" in seen.settings.get("slurmdparameters", "") else [job_script.USE_CPUS]
+    options = replace(cluster.placement, partition=None).options
     return JobPlan(
         user=user,
-        options=replace(cluster.placement, partition=None).options,
+        options=options,
         shared_folder=shared_folder(request.shared_dir, user) or "",
         partitions=partitions,
         steps=[
@@ -66,7 +67,7 @@ def make_job_plan(cluster: ClusterContext, user: str) -> JobPlan:
             job_script.START_TASKS,
             *job_script.WITH_SLURM,
             *mpi,
-            *([job_script.OUTLIVE_AN_EPILOG] if seen.site_hooks("Epilog") else []),
+            *([job_script.epilog_step(options)] if seen.site_hooks("Epilog") else []),
             *_site_steps(cluster),
         ],
         wide_steps=[job_script.START_TASKS, *cpus, job_script.USE_GPUS, *job_script.ACROSS_NODES, *mpi],
