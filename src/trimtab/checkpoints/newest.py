@@ -21,8 +21,8 @@ _UNFINISHED = "(temp|partial|incomplete|unfinished)"
 _BEING_WRITTEN = re.compile(
     rf"(?i)^\.|(^|[-_.])tmp($|[-_.])|[-_.]{_UNFINISHED}(\.\w+)?$|^{_UNFINISHED}($|\.|[-_](ckpt|checkpoint|step|iter|epoch))"
 )
-# What programs save beside their checkpoints, in the same formats. The first kind may be followed by any words. Those of
-# the second also begin the names of models, such as eval_model, so only words of their own kind may follow them.
+# What programs save beside their checkpoints, in the same formats. The first kind may be followed by any words. Those
+# of the second also begin the names of models, such as eval_model, so only words of their own kind may follow them.
 _TRAINER_STATE = r"optim(i[sz]er)?|(lr_)?sched(uler?)?|rng|random_state|scaler"
 _OTHER_OUTPUT = (
     r"(training_)?arg|config|metric|predict(ion)?|eval(uation)?|token(izer)?|vocab(ulary)?|cache|log|stat|sample|result"

@@ -219,7 +219,8 @@ def _missing_records(
 def _recover_sizes(sizes: dict[str, Resources], database: Database, ledger: Ledger, period: Interval) -> Uncertainty:
     """Fills in the sizes of nodes that have left the cluster, and returns the uncertainty about the rest."""
     departed = {name for name in ledger.nodes & sizes.keys() if not any(sizes[name])}
-    former = database.accounting.last_known_tres(departed, period[1]) if departed and not database.hides("events") else {}
+    can_ask = departed and not database.hides("events")
+    former = database.accounting.last_known_tres(departed, period[1]) if can_ask else {}
     sizes.update({name: resources_of(former[name]) for name in departed & former.keys()})
     unknown = {name: [period] for name in departed - former.keys()}
     text = f"Slurm no longer knows the size of {hosts(unknown)}, so each job there is billed for the whole node"
