@@ -25,10 +25,18 @@
         path: "{{ slurm_conf_path | default(omit, true) }}"
         controller: "{{ inventory_hostname == __head }}"
 
+    - name: Stop if another upgrade is under way
+      trimtab.hpc.slurm_upgrade:
+        step: check_lease
+        take_over: "{{ __dead_runs }}"
+      when: inventory_hostname == __head
+      any_errors_fatal: true
+
     # On a host whose packages are half replaced, Slurm's commands may not run, and so there are no facts.
     - name: Finish what an earlier run has left
       trimtab.hpc.slurm_upgrade:
         step: resume
+        take_over: "{{ __dead_runs }}"
       when: ansible_facts.preflight_refusal | default('', true) is truthy or 'unfinished_upgrade' in ansible_facts.trimtab.parts
       any_errors_fatal: true
       register: __resumed
@@ -48,6 +56,13 @@
         builds: false
         services: false
       run_once: true
+
+    - name: Keep other upgrades out
+      trimtab.hpc.slurm_upgrade:
+        step: take_lease
+        take_over: "{{ __dead_runs }}"
+      when: inventory_hostname == __head
+      any_errors_fatal: true
 
     - name: Fetch the packages, and try the new programs on copies of the data
       trimtab.hpc.slurm_upgrade:
@@ -82,6 +97,11 @@
         step: tidy
         given: {has_run: false}
       when: ansible_check_mode or __planned.plan.problems | length > 0
+
+    - name: Let other upgrades in, if this one cannot go on
+      trimtab.hpc.slurm_upgrade:
+        step: release_lease
+      when: inventory_hostname == __head and __planned.plan.problems | length > 0
 
     - name: Stop if something stands in the way
       ansible.builtin.fail:
@@ -275,6 +295,11 @@
         step: forget_timeout
         given: {conf: "{{ __conf }}"}
       when: __tidied.settings is defined
+
+    - name: Let other upgrades in
+      trimtab.hpc.slurm_upgrade:
+        step: release_lease
+      when: inventory_hostname == __head
 
 - name: Summary
   ansible.builtin.import_playbook: stages/summary.yml

@@ -2,6 +2,7 @@
 # A play's hosts are also worked out for --syntax-check and --list-hosts, when there is no plan.
 __plan: "{{ hostvars[__head].__planned.plan | default({'turns': []}) }}"
 __begun: "{{ hostvars[__head].__begun_here }}"
+__dead_runs: "{{ [upgrade_take_over | default(none)] | select | list }}"
 __conf: "{{ ansible_facts.trimtab.slurm.conf or '' }}"
 __probe:
   probe_user: "{{ hostvars[__head].probe_user | default('') }}"

@@ -3,12 +3,17 @@
 
 from __future__ import annotations
 
+import getpass
+import os
+import socket
 from dataclasses import asdict
 from typing import Any
 
 from ansible.plugins.action import ActionBase
 
+from ansible_collections.trimtab.hpc.plugins.module_utils._change.lease import identify
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._ansible.package_source import run_with_source
+from ansible_collections.trimtab.hpc.plugins.plugin_utils._change.lease_wait import run_when_free
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._inputs.facts import facts_of, node_name
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._preflight.preflight import slurm_hosts
 from ansible_collections.trimtab.hpc.plugins.plugin_utils._upgrade.plan import Cluster, plan_upgrade
@@ -19,7 +24,15 @@ class ActionModule(ActionBase):  # type: ignore[misc]
         super().run(tmp, task_vars)
         if self._task.args["step"] == "plan":
             return self._plan(self._task.args["given"], task_vars or {})
-        return run_with_source(self, self._task.args, task_vars or {})
+        return run_when_free(lambda dead_run: self._take_step(dead_run, task_vars or {}), lock_timeout="0s")
+
+    def _take_step(self, dead_run: str | None, task_vars: dict[str, Any]) -> dict[str, Any]:
+        # Each task runs in a worker that ansible-playbook forks.
+        args = {**self._task.args, "run": identify(os.getppid())}
+        args["take_over"] = [run for run in (*args.get("take_over", ()), dead_run) if run]
+        if args["step"] == "take_lease":
+            args["given"] = {"started_by": f"{getpass.getuser()} on {socket.gethostname()}"}
+        return run_with_source(self, args, task_vars)
 
     def _plan(self, given: dict[str, Any], task_vars: dict[str, Any]) -> dict[str, Any]:
         groups = task_vars["groups"]

@@ -25,16 +25,28 @@ _COUNTED = ("_job_table", "_step_table", "_assoc_table", "user_table", "acct_tab
 _SIZES = "SELECT data_length + index_length FROM information_schema.tables WHERE table_schema = DATABASE()"
 
 
-def rehearse(slurm: Slurm, conf: Path, stage: Stage, folder: Path, cluster: str) -> dict[str, Any]:
-    """Converts a copy of the database under `folder`. Returns its size, the seconds that this took, and remarks."""
+def require_room(conf: Path, folder: Path, *, with_rehearsal: bool) -> int:
+    """Raises unless there is room for a dump under `folder` and for the conversion. Returns the database's size."""
     real = Database(conf)
     sizes = [int(size) for (size,) in real.rows(_SIZES) if size.isdecimal()]
-    ((cache, data_folder),) = real.rows("SELECT @@innodb_buffer_pool_size, @@datadir")
     # A conversion writes a table anew beside the old one. A dump is packed to far less than half.
-    needed = sum(sizes) * 3 // 2 + max(sizes, default=0) + SERVER_BYTES
-    require_space(folder, needed, "a dump and a copy of the accounting database; upgrade_dir can name another folder")
+    size, largest = sum(sizes), max(sizes, default=0)
+    needed, purpose = size // 2, "a dump of the accounting database"
     if real.is_local:
-        require_space(Path(data_folder), max(sizes, default=0), "converting the largest table")
+        data_folder = Path(real.rows("SELECT @@datadir")[0][0])
+        require_space(data_folder, largest, "converting the largest table")
+        if data_folder.stat().st_dev == folder.stat().st_dev:
+            needed, purpose = needed + largest, f"{purpose} and its conversion"
+    if with_rehearsal:
+        needed, purpose = size // 2 + size + largest + SERVER_BYTES, "a dump and a copy of the accounting database"
+    require_space(folder, needed, f"{purpose}; upgrade_dir can name another folder")
+    return size
+
+
+def rehearse(slurm: Slurm, conf: Path, stage: Stage, folder: Path, cluster: str) -> dict[str, Any]:
+    """Converts a copy of the database under `folder`. Returns its size, the seconds that this took, and remarks."""
+    real, size = Database(conf), require_room(conf, folder, with_rehearsal=True)
+    ((cache,),) = real.rows("SELECT @@innodb_buffer_pool_size")
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         dump, began = Path(scratch, "database.sql.gz"), time.monotonic()
         real.dump(dump)
@@ -46,7 +58,7 @@ def rehearse(slurm: Slurm, conf: Path, stage: Stage, folder: Path, cluster: str)
             log = convert(slurm, copy, REHEARSAL_SECONDS)
             seconds = time.monotonic() - began
     return {
-        "bytes": sum(sizes),
+        "bytes": size,
         "dump_seconds": dump_seconds,
         "seconds": seconds,
         "busiest_hour": busiest_hour,

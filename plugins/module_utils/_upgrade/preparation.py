@@ -109,6 +109,8 @@ def _prepare(request: Request, get_source: SourceGetter, survey: dict[str, Any],
         )
     if progress.has_data:
         _make_folder(request.copies)
+    if "slurmdbd" in daemons and not request.rehearse and (conf := daemon.accounting_conf(slurm)):
+        database.require_room(conf, request.copies, with_rehearsal=False)
     if progress.is_primary:
         _require_space_for_state(request, progress)
         findings.problems += controller.restart_problems(slurm, Path(progress.conf))

@@ -96,6 +96,9 @@ argument_specs:
       upgrade_rehearse:
         description: Set it to false to upgrade where the database or the controller cannot be tried on a copy first.
         type: bool
+      upgrade_take_over:
+        description: The id of a run of C(upgrade.yml) that you know to be dead, as the message of its refusal gives it.
+        type: str
       restore_confirm:
         description: Set it to true to restore. Without it, C(restore.yml) only says what it would do.
         type: bool
