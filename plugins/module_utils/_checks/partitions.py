@@ -115,8 +115,7 @@ def _contradiction(limits: dict[str, str], size: int) -> str:
 
 
 def _is_out(node: NodeSummary) -> bool:
-    flags = node.state.partition(" (")[0].split("+")
-    return bool({"down", "drain", "fail"} & set(flags)) or (node.broken and node.state != "unknown")
+    return bool({"down", "drain", "fail"} & set(node.flags)) or (node.broken and node.state != "unknown")
 
 
 CHECK = HeadCheck("partitions", "Partition", observe, judge, (DEAD, EMPTY, CLOSED, NO_DEFAULT, UNUSABLE, RESERVED))

@@ -14,6 +14,7 @@ from .._base.reading import Reading
 from .._probe.timeouts import attempt
 from .._slurmconf.hook_paths import hook_path
 from .._slurmconf.wording import count
+from . import power
 from .engine.check import HostCheck
 from .engine.host import Host
 from .engine.observations import Observations
@@ -28,6 +29,7 @@ UNUSABLE = Rule(
     stops_jobs=True,
 )
 UNUSABLE_BUT_JOBS_RUN = replace(UNUSABLE, severity=WARNING, stops_jobs=False, explains=("hook-failed",))
+CANNOT_RESUME = replace(UNUSABLE_BUT_JOBS_RUN, explains=(power.PROGRAM_FAILS.id, *power.PROGRAM_FAILS.explains))
 # Each with the user who runs it. No job waits for those in _NOT_NEEDED_BY_JOBS.
 _ON_NODES = {
     "Prolog": "root",
@@ -41,7 +43,6 @@ _NOT_NEEDED_BY_JOBS = (
     "HealthCheckProgram",
     "EpilogSlurmctld",
     "TaskEpilog",
-    "ResumeProgram",
     "SuspendProgram",
     "SrunProlog",
     "SrunEpilog",
@@ -109,13 +110,15 @@ def _problem(path: Path, user: str) -> str:
     return "" if Path(interpreter).is_file() else f"needs {interpreter}, which is missing"
 
 
-def judge(flaws: dict[str, list[ProgramProblem]], _seen: Observations) -> Judgement:
+def judge(flaws: dict[str, list[ProgramProblem]], seen: Observations) -> Judgement:
     """Yields a finding for each program that cannot run. It is only a warning if no job waits for that program."""
     for host, found in flaws.items():
-        yield from (
-            (UNUSABLE_BUT_JOBS_RUN if flaw.what in _NOT_NEEDED_BY_JOBS else UNUSABLE).on([host], **vars(flaw))
-            for flaw in found
-        )
+        for flaw in found:
+            if flaw.what == "ResumeProgram":
+                severity = FAILED if power.no_node_is_up(seen) else WARNING
+                yield CANNOT_RESUME.on([host], wide=True, **vars(flaw)).with_severity(severity)
+            else:
+                yield (UNUSABLE_BUT_JOBS_RUN if flaw.what in _NOT_NEEDED_BY_JOBS else UNUSABLE).on([host], **vars(flaw))
     yield f"the hooks and plugins are in place on {count(len(flaws), 'host')}"
 
 

@@ -80,6 +80,10 @@ class Node:
         return self._number("BootTime")
 
     @property
+    def slurmd_started_at(self) -> int | None:
+        return self._number("SlurmdStartTime")
+
+    @property
     def resumes_at(self) -> int | None:
         """When Slurm will return it to service, if it was taken out with ResumeAfter."""
         return self._number("ResumeAfterTime")

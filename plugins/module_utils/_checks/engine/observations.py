@@ -34,6 +34,11 @@ class NodeSummary(Reading, tag="Node"):
     partitions: str = ""
     memory: int = 0  # RealMemory, in MiB, if known.
 
+    @property
+    def flags(self) -> list[str]:
+        """The parts of its state, such as `down` and `powered down`."""
+        return self.state.partition(" (")[0].split("+")
+
 
 @dataclass
 class HostBaseline(Reading, tag="Baseline"):

@@ -57,12 +57,11 @@ def nodes_out_of_service(seen: Observations) -> list[str]:
     """Returns words for each group of nodes that are out of service for the same reason, the largest group first."""
 
     def why(name: str, node: NodeSummary) -> str:
-        flags = node.state.partition(" (")[0]
-        if not (node.broken or {"down", "drain", "fail", "maintenance", "reserved"} & set(flags.split("+"))):
+        if not (node.broken or {"down", "drain", "fail", "maintenance", "reserved"} & set(node.flags)):
             return "" if node.partitions or node.away or not seen.partitions else "in no partition"
         # Trimtab's own reasons hold the node's name and a checksum.
         reason = re.sub(r" \[[a-z-]+:[0-9a-f]{6}\]", "", node.reason).replace(f": {name} ", ": it ")
-        return ", ".join(filter(None, [flags, reason]))
+        return ", ".join(filter(None, ["+".join(node.flags), reason]))
 
     groups = grouped({name: why(name, node) for name, node in seen.nodes.items()})
     return [f"{hosts(names)} ({reason})" for reason, names in sorted(groups.items(), key=lambda item: -len(item[1]))]
