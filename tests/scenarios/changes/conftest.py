@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.harness.lab.cluster import Lab, down
+from tests.harness.lab.cluster import new_or_running
 
 from .cluster import Cluster
 
@@ -10,15 +10,10 @@ from .cluster import Cluster
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     """Built on the lab that is up if TRIMTAB_LAB=running, else on a new one."""
-    running = os.environ.get("TRIMTAB_LAB") == "running"
-    try:
-        lab = Lab.running() if running else Lab.up(2, os.environ.get("RELEASE", "bookworm"), slurm=True)
+    with new_or_running(2, os.environ.get("RELEASE", "bookworm"), slurm=True) as lab:
         folder = tmp_path_factory.mktemp("site") / "inventory"
         folder.mkdir()
         cluster = Cluster(lab, folder)
         cluster.apply(cluster.draft())
         cluster.put_to_use()
         yield cluster
-    finally:
-        if not running:
-            down()

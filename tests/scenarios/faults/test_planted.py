@@ -1,13 +1,12 @@
 """Each fault in turn, on a cluster that site.yml has set up. The top finding must name it and its nodes."""
 
 import json
-import os
 import struct
 
 import pytest
 
 from tests.harness.ec2.standin import StandIn
-from tests.harness.lab.cluster import ADDRESSES, Lab, down
+from tests.harness.lab.cluster import ADDRESSES, new_or_running
 from tests.harness.lab.network import MACHINE
 from tests.harness.lab.system import STATE
 from tests.scenarios.faults.sites import await_idle, leftovers, planted, probes, script, top, validate
@@ -32,17 +31,11 @@ true
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     """With TRIMTAB_LAB=running, the lab that an earlier such run has left up."""
-    reuse = os.environ.get("TRIMTAB_LAB") == "running"
-    try:
-        lab = Lab.running() if reuse else Lab.up(len(NODES), slurm="mpi", extra=["db"])
-        with StandIn(MACHINE, 4566) as ec2:
-            ec2.launch([ADDRESSES[node] for node in NODES], tags={"cluster": "lab"})
-            if not lab.run("head", "command -v trimtab", check=False):
-                deploy(lab, ec2, tmp_path_factory.mktemp("deployed"))
-            yield lab, ec2
-    finally:
-        if not reuse:
-            down()
+    with new_or_running(len(NODES), slurm="mpi", extra=["db"]) as lab, StandIn(MACHINE, 4566) as ec2:
+        ec2.launch([ADDRESSES[node] for node in NODES], tags={"cluster": "lab"})
+        if not lab.run("head", "command -v trimtab", check=False):
+            deploy(lab, ec2, tmp_path_factory.mktemp("deployed"))
+        yield lab, ec2
 
 
 def deploy(lab, ec2, folder):

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.harness.lab.cluster import Lab, down
+from tests.harness.lab.cluster import new_or_running
 
 from .site import Site
 
@@ -10,18 +10,13 @@ from .site import Site
 @pytest.fixture(scope="package")
 def busy_site(tmp_path_factory):
     """Built on the lab that is up if TRIMTAB_LAB=running, else on a new one of the RELEASE."""
-    running = os.environ.get("TRIMTAB_LAB") == "running"
-    try:
-        lab = Lab.running() if running else Lab.up(2, os.environ.get("RELEASE", "trixie"), slurm=True, extra=["login"])
+    with new_or_running(2, os.environ.get("RELEASE", "trixie"), slurm=True, extra=["login"]) as lab:
         folder = tmp_path_factory.mktemp("site") / "inventory"
         folder.mkdir()
         site = Site(lab, folder)
         site.apply(site.draft())
         site.put_to_use()
         yield site
-    finally:
-        if not running:
-            down()
 
 
 @pytest.fixture

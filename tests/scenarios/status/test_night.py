@@ -8,7 +8,7 @@ import time
 import pytest
 
 from tests.harness.browser import chromium, show
-from tests.harness.lab.cluster import Lab, down
+from tests.harness.lab.cluster import new_or_running
 from tests.harness.lab.jobs import eventually
 from trimtab._shared._slurm.listing import parse_amount
 
@@ -18,14 +18,9 @@ from .night import HOSTILE_NAME
 
 @pytest.fixture(scope="module")
 def lab():
-    running = os.environ.get("TRIMTAB_LAB") == "running"
-    lab = Lab.running() if running else Lab.up(3, os.environ.get("RELEASE", "bookworm"), slurm=True, extra=["login"])
-    try:
+    with new_or_running(3, os.environ.get("RELEASE", "bookworm"), slurm=True, extra=["login"]) as lab:
         night.set_up(lab)
         yield lab
-    finally:
-        if not running:
-            down()
 
 
 @pytest.fixture(scope="module")
