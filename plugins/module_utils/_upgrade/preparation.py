@@ -108,11 +108,8 @@ def _prepare(request: Request, get_source: SourceGetter, survey: dict[str, Any],
             f"{waiting_sruns.describe(waiting)}. If it still does at this host's turn, the run stops"
         )
     if progress.has_data:
-        _make_folder(request.copies)
-    if "slurmdbd" in daemons and not request.rehearse and (conf := daemon.accounting_conf(slurm)):
-        database.require_room(conf, request.copies, with_rehearsal=False)
+        _make_room_for_copies(request, progress)
     if progress.is_primary:
-        _require_space_for_state(request, progress)
         findings.problems += controller.restart_problems(slurm, Path(progress.conf))
     _rehearse(request, progress, stage, survey, findings)
     if not request.is_preview:
@@ -267,6 +264,15 @@ def _save_old_packages(manager: PackageManager, stage: staging.Stage, progress: 
             f"there would be no way back, as the installed packages cannot be saved: {error}\nPut them in"
             " slurm_package_source beside the new ones"
         )
+
+
+def _make_room_for_copies(request: Request, progress: Progress) -> None:
+    """Makes their folder, and raises if it is too small. A rehearsal needs more, and checks that itself."""
+    _make_folder(request.copies)
+    if "slurmdbd" in progress.daemons and not request.rehearse and (conf := daemon.accounting_conf(progress.slurm)):
+        database.require_room(conf, request.copies, with_rehearsal=False)
+    if progress.is_primary:
+        _require_space_for_state(request, progress)
 
 
 def _require_space_for_state(request: Request, progress: Progress) -> None:
