@@ -12,6 +12,7 @@ version_added: 0.2.0
 author: The Trimtab maintainers (!UNKNOWN)
 description:
   - Preflight works out each host's request from the variables of the role C(cluster), and the action plugin passes it.
+extends_documentation_fragment: [trimtab.hpc.package_source]
 attributes:
   check_mode:
     description: Says what would change.
@@ -49,17 +50,6 @@ options:
     description: Whether slurmd may be restarted.
     type: bool
     default: true
-  source:
-    description: A folder of packages, on this host or on the machine that runs Ansible, or a repository.
-    type: str
-    default: ""
-  key:
-    description: The file with the public key that signs the repository, on the machine that runs Ansible.
-    type: str
-    default: ""
-  listing:
-    description: The packages in the folder. The action plugin gives it.
-    type: dict
 """
 
 EXAMPLES = r"""

@@ -12,6 +12,7 @@ version_added: 0.2.0
 author: The Trimtab maintainers (!UNKNOWN)
 description:
   - Installs only what the host lacks. Give either O(name) or O(slurm).
+extends_documentation_fragment: [trimtab.hpc.package_source]
 attributes:
   check_mode:
     description: Names what is missing, and the holds that would change.
@@ -52,17 +53,6 @@ options:
     description: The version of the controller's packages, which a new host gets if it can.
     type: str
     default: ""
-  source:
-    description: A folder of packages, on this host or on the machine that runs Ansible, or a repository.
-    type: str
-    default: ""
-  key:
-    description: The file with the public key that signs the repository, on the machine that runs Ansible.
-    type: str
-    default: ""
-  listing:
-    description: The packages in the folder. The action plugin gives it.
-    type: dict
 """
 
 EXAMPLES = r"""

@@ -14,6 +14,7 @@ description:
   - C(playbooks/upgrade.yml) takes the steps in order.
   - If a step of an interrupted playbook is still at work on the host, it waits for that to end.
   - On the head, every step fails while another run has the lease.
+extends_documentation_fragment: [trimtab.hpc.package_source]
 attributes:
   check_mode:
     description: Takes only V(prepare), V(plan) and V(tidy), which write nothing but their own scratch files.
@@ -56,17 +57,6 @@ options:
     description: The name of this run. The action plugin gives it.
     type: str
     default: ""
-  source:
-    description: A folder of packages, on this host or on the machine that runs Ansible, or a repository.
-    type: str
-    default: ""
-  key:
-    description: The file with the public key that signs the repository, on the machine that runs Ansible.
-    type: str
-    default: ""
-  listing:
-    description: The packages in the folder. The action plugin gives it.
-    type: dict
 """
 
 EXAMPLES = r"""
