@@ -43,3 +43,8 @@ def _grants(path: Path, uid: int, groups: list[int], need: int) -> bool:
     with suppress(OSError):
         return any(name.endswith(("posix_acl_access", "nfs4_acl")) for name in os.listxattr(path))
     return False
+
+
+def refuses_logins(shell: str) -> bool:
+    """Whether this is one of the shells that mark an account as not for logging in."""
+    return Path(shell).name in ("nologin", "false")

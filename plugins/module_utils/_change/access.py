@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._base.errors import TrimtabError
+from .._base.permissions import refuses_logins
 from .._slurm.candidate import candidate_conf
 from .._slurm.client import Slurm
 from .._slurm.submit import ASK_SECONDS
@@ -18,8 +19,7 @@ HUMAN_UIDS = range(1000, 60000)
 
 def human_users() -> list[str]:
     """Returns the Unix accounts that look like people's. A directory service may list none."""
-    no_login = ("nologin", "false")
-    return [e.pw_name for e in pwd.getpwall() if e.pw_uid in HUMAN_UIDS and not e.pw_shell.endswith(no_login)]
+    return [e.pw_name for e in pwd.getpwall() if e.pw_uid in HUMAN_UIDS and not refuses_logins(e.pw_shell)]
 
 
 def accounts_by_user(slurm: Slurm, config: Config) -> dict[str, set[str]] | None:

@@ -66,11 +66,10 @@ def _measure_rate(cluster: ClusterContext) -> tuple[float, int]:
 
 
 def judge(pace: Pace, _seen: Observations) -> Judgement:
-    """Yields the figures."""
-    text = f"a batch job waited {pace.wait_seconds:.1f} s to start"
-    if pace.jobs_per_second:
-        text += f", and {count(pace.nodes, 'node')} ran {pace.jobs_per_second:g} short jobs a second"
-    yield f"{text}; the job rate was not measured, as {pace.why_no_rate}" if pace.why_no_rate else text
+    """Yields what was measured. The report gives the figures, beside those of the last run."""
+    rate = f", and so was the job rate on {count(pace.nodes, 'node')}" if pace.jobs_per_second else ""
+    why_not = f", but not the job rate, as {pace.why_no_rate}" if pace.why_no_rate else ""
+    yield f"the wait of batch jobs was measured{rate}{why_not}"
 
 
 CHECK = HeadCheck("scheduling", "Scheduling", observe, judge, (), when=(Phase.AFTER_JOB,))

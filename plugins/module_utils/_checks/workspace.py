@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from .._base.reading import Answer, values_of
-from .._slurm.submit import STAND_INS
+from .._slurm.submit import is_person
 from .._slurmconf.wording import count
 from .engine.check import HeadCheck, Phase, no_answer_findings
 from .engine.cluster_context import ClusterContext
@@ -30,7 +30,7 @@ UNWRITABLE = Rule(
 
 def observe(cluster: ClusterContext) -> dict[str, Answer[dict[str, str]]]:
     """Writes a block to a file without a name, in the job's temporary folder and in the user's home."""
-    return cluster.session.ask(try_writing, 10, home=cluster.seen.user not in (*STAND_INS, "root"))
+    return cluster.session.ask(try_writing, 10, home=is_person(cluster.seen.user))
 
 
 def try_writing(home: bool) -> dict[str, str]:

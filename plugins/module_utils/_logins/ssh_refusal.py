@@ -11,6 +11,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from .._base.permissions import refuses_logins
 from .._base.processes import list_processes
 from . import sshd
 
@@ -20,7 +21,7 @@ def why_refused(user: str) -> str:
     account, settings = pwd.getpwnam(user), sshd.read_settings(user)
     if not settings:  # There is no sshd to ask.
         return ""
-    if account.pw_shell.endswith(("nologin", "false")):
+    if refuses_logins(account.pw_shell):
         return f"their shell is {account.pw_shell}"
     groups = [grp.getgrgid(gid).gr_name for gid in os.getgrouplist(user, account.pw_gid)]
     if setting := barring_setting(settings, user, groups):

@@ -11,7 +11,7 @@ from .._base.reading import Reading
 from .._logins.ssh_refusal import why_refused
 from .._slurm.client import Slurm
 from .._slurm.login_session import LoginSession
-from .._slurm.submit import STAND_INS
+from .._slurm.submit import STAND_INS, is_person
 from .job_plan import JobPlan, PartitionPlan
 from .timeouts import attempt_within
 
@@ -66,7 +66,7 @@ def try_access(slurm: Slurm, plan: JobPlan) -> Access:
 
 def ssh_refusal(user: str) -> str | None:
     """Returns why sshd would refuse a person here, an empty string if it would not, or None if that cannot be told."""
-    if os.geteuid() or user in (*STAND_INS, "root"):
+    if os.geteuid() or not is_person(user):
         return None
     return attempt_within(COMMAND_SECONDS, lambda: why_refused(user)).value
 

@@ -14,17 +14,16 @@ from .._jobs.cluster import ClusterView
 from .._jobs.permanent_blocks import NOT_ADMITTED_REASON, PER_JOB_LIMIT_REASON
 from .._jobs.survey import WaitingGroup, explain_alike
 from .._slurm.client import Slurm
-from .._slurm.job import Job
 from .._slurm.job_details import read_job_details
 from .._slurm.job_states import WAITING
 from .._slurm.login_session import LoginSession
-from .._slurm.submit import ASK_SECONDS, TOP_PRIORITY
+from .._slurm.submit import ASK_SECONDS, follow_job
 from .._slurmconf.hostlist import compress
 from .job_plan import JobPlan
 from .job_script import FINISHED, Step, failed_steps, script_of
 
 # Slurm's reasons that will not pass while we wait.
-_LASTING_REASON = re.compile(
+_LASTING_REASON = (
     f"{PER_JOB_LIMIT_REASON}|{NOT_ADMITTED_REASON}|ReqNodeNotAvail|Reserv|Partition|JobHeld|BadConstraints|.*held"
 )
 _NO_FAULT = {"", "COMPLETED", "PREEMPTED", *WAITING}
@@ -79,7 +78,8 @@ def run_user_job(
             result.refusal = submitted.error
             return result
         result.id = submitted.output
-        if not (job := _follow(slurm.with_timeout(ASK_SECONDS), result, plan)):
+        job, result.waited = follow_job(slurm, result.id, plan.timeout, plan.limits.queue_time, _LASTING_REASON)
+        if not job:
             return result
         result.state, result.reason = job.state, job.reason
         with suppress(TrimtabError):
@@ -91,31 +91,6 @@ def run_user_job(
         if plan.shared_folder and not job.is_waiting:
             _read_output(session, output, result, plan.limits.visibility_time)
     return result
-
-
-def _follow(slurm: Slurm, result: UserJob, plan: JobPlan) -> Job | None:
-    """Waits until the job has ended, cannot start or is out of time, and returns it as last seen.
-
-    It notes in `result` how long the job waited.
-    """
-    job_id, started, pause, job, priority_raised = result.id, time.monotonic(), 0.1, None, False
-    while True:
-        time.sleep(pause)
-        pause, waited = min(pause * 1.1, 1), time.monotonic() - started
-        with suppress(TrimtabError):  # The controller may be restarting.
-            job = next(iter(slurm.jobs(ids=[job_id], include_ended=True)), job)
-        if job and not job.is_waiting and result.waited is None:
-            result.waited = waited
-        if waited > plan.timeout or (job and job.has_ended):
-            return job
-        if not job or job.is_waiting:
-            if waited > plan.limits.queue_time or (job and _LASTING_REASON.match(job.reason)):
-                return job
-            if job and job.reason == "Priority" and waited > 2 and not priority_raised:
-                # Behind a job that waits for other nodes, only the next backfill would start it, up to minutes later.
-                with suppress(TrimtabError):
-                    slurm.update_job(job_id, f"Priority={TOP_PRIORITY}")
-                priority_raised = True
 
 
 def _explain_wait(slurm: Slurm, job_id: str, patience: float) -> WaitingGroup | None:

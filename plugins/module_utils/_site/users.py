@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from .._base.errors import TrimtabError
+from .._base.permissions import refuses_logins
 from .account_files import COMMENT, EXPIRY, GID, HOME, ID, SHELL, AccountFiles
 from .wanted import FIRST_USER_ID, User
 
@@ -44,10 +45,6 @@ class Directory:
     user_with_id: Callable[[int], pwd.struct_passwd] = pwd.getpwuid
     group_named: Callable[[str], grp.struct_group] = grp.getgrnam
     group_with_id: Callable[[int], grp.struct_group] = grp.getgrgid
-
-
-def _refuses_logins(shell: str) -> bool:
-    return Path(shell).name in ("nologin", "false")
 
 
 def _look_up(find: Callable[[Key], Found], key: Key) -> Found | None:
@@ -103,7 +100,7 @@ class UserPlan:
 
         def is_closed(user: User) -> bool:
             expiry = self.files.shadow.rows.get(user.name, [""] * 9)[EXPIRY]
-            has_no_shell = _refuses_logins(self.files.passwd.rows[user.name][SHELL])
+            has_no_shell = refuses_logins(self.files.passwd.rows[user.name][SHELL])
             return (has_no_shell and not user.shell) or (expiry.isdecimal() and 0 < int(expiry) <= today)
 
         people = (one.user for one in self.accounts if one.is_local and one.user.present and one.user.ssh_keys)
@@ -114,7 +111,7 @@ class UserPlan:
             raise TrimtabError(f"{login} cannot leave while Ansible logs in as that user")
         if user.name == login and login in self.earlier.get("admins", ()) and not user.admin:
             raise TrimtabError(f"{login} must stay an admin while Ansible logs in as that user")
-        if user.name == login and _refuses_logins(user.shell):
+        if user.name == login and refuses_logins(user.shell):
             raise TrimtabError(f"{login} cannot have the shell {user.shell} while Ansible logs in as that user")
         if account := self._find_account(user) or self._add_account(user):
             self.accounts.append(account)

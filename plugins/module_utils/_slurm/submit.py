@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import pwd
+import re
 import subprocess
 import time
 import uuid
@@ -17,7 +18,6 @@ from .._base.commands import SYSTEM_PATH
 from .._base.errors import TrimtabError
 from .client import Slurm
 from .job import Job
-from .job_states import ENDED
 
 JOB_PREFIX = "trimtab-probe-"
 STAND_INS = ("nobody", "bin")  # Every Linux has these accounts, and they are no person's.
@@ -51,6 +51,11 @@ class Submission:
 def is_probe(job: Job) -> bool:
     """Whether a job is one of Trimtab's own test jobs."""
     return job.name.startswith(JOB_PREFIX)
+
+
+def is_person(user: str | None) -> bool:
+    """Whether an account may be a person's, as opposed to root or a stand-in."""
+    return user not in (*STAND_INS, "root")
 
 
 def ordinary_user(given: str | None = None) -> str | None:
@@ -107,24 +112,38 @@ def submit_and_wait(
 
     The job is cancelled after `seconds`, or after `queue_seconds` if it has not started.
     """
-    started = time.monotonic()
-    with _submitted(slurm, user, [f"--nodelist={node}", "--nodes=1", *options], script, seconds) as job:
-        latest, submitted = job, time.monotonic()
-        priority_raised = False
-        while job.job_id and latest.state not in ENDED and not latest.was_requeued:
-            if time.monotonic() - started > (min(seconds, queue_seconds) if latest.state == "PENDING" else seconds):
-                break
-            if latest.reason == "Priority" and not priority_raised:
-                # Behind a job that waits for other nodes, only the next backfill would start it, up to minutes later.
-                with suppress(TrimtabError):
-                    slurm.update_job(job.job_id, f"Priority={TOP_PRIORITY}")
-                priority_raised = True
-            time.sleep(0.1 if latest.state == "PENDING" and time.monotonic() - submitted < 4 else 0.25)
-            with suppress(TrimtabError):  # The controller may be restarting.
-                for shown in slurm.with_timeout(ASK_SECONDS).jobs(ids=[job.job_id], include_ended=True):
-                    waited = latest.waited or (None if shown.is_waiting else time.monotonic() - submitted)
-                    latest = replace(job, state=shown.state, reason=shown.reason, waited=waited)
-        return latest
+    with _submitted(slurm, user, [f"--nodelist={node}", "--nodes=1", *options], script, seconds) as submission:
+        if not submission.job_id:
+            return submission
+        job, waited = follow_job(slurm, submission.job_id, seconds, queue_seconds, hopeless=".*requeued")
+        return replace(submission, state=job.state, reason=job.reason, waited=waited) if job else submission
+
+
+def follow_job(
+    slurm: Slurm, job_id: str, seconds: float, queue_seconds: float, hopeless: str
+) -> tuple[Job | None, float | None]:
+    """Waits until a test job has ended, is out of time, or waits for a reason that matches the pattern `hopeless`.
+
+    It returns the job as last seen, and the seconds until it was seen to have started.
+    """
+    slurm, began, pause = slurm.with_timeout(ASK_SECONDS), time.monotonic(), 0.1
+    job, waited, priority_raised = None, None, False
+    while True:
+        time.sleep(pause)
+        with suppress(TrimtabError):  # The controller may be restarting.
+            job = next(iter(slurm.jobs(ids=[job_id], include_ended=True)), job)
+        pause, passed = min(pause * 1.05, 1), time.monotonic() - began
+        if job and not job.is_waiting:
+            waited = waited or passed
+            if job.has_ended or passed > seconds:
+                return job, waited
+        elif passed > min(seconds, queue_seconds) or (job and re.match(hopeless, job.reason)):
+            return job, waited
+        elif job and job.reason == "Priority" and not priority_raised:
+            # Behind a job that waits for other nodes, only the next backfill would start it, up to minutes later.
+            with suppress(TrimtabError):
+                slurm.update_job(job_id, f"Priority={TOP_PRIORITY}")
+            priority_raised = True
 
 
 class TimedArray(NamedTuple):

@@ -38,9 +38,15 @@ class Attempt(Use):
     eligible: int
     started: int
     ended: int | None  # None while it runs.
-    running_share: float  # The share of its time in which it was not suspended.
     suspended: float  # In seconds, over its whole life. Slurm does not record when that was.
     is_resized: bool  # It goes on from an earlier record, in which the job had another size.
+
+    @property
+    def running_share(self) -> float:
+        """The share of its time in which it was not suspended."""
+        if not self.suspended:
+            return 1
+        return max(0, 1 - self.suspended / max(1, (self.ended or self.end) - self.started))
 
 
 def recorded_attempts(slurm: Slurm, period: Interval, uid: int | None) -> list[Attempt]:
@@ -144,15 +150,10 @@ def _from_rows(rows: Iterable[Sequence[str]], period: Interval) -> Iterator[Atte
         if end < start:
             continue
         ready = int(eligible) if eligible.isdecimal() and eligible != "0" else started
-        running_share, paused = 1.0, 0.0
-        if suspended != NEVER_SUSPENDED:
-            paused = parse_seconds(suspended)
-            running_share = max(0, 1 - paused / max(1, (ended or until) - started))
         yield Attempt(
             *(int(job), start, end, expanded(nodelist), held_in(tres)),
             *(display_id, user, name, state, exit_code, nodelist, tres, reason),
             *(ready, started, ended),
-            running_share=running_share,
-            suspended=paused,
+            suspended=0 if suspended == NEVER_SUSPENDED else parse_seconds(suspended),
             is_resized=is_resized,
         )

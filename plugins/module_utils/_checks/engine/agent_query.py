@@ -21,7 +21,7 @@ from ..._probe.request import Request
 from ..._probe.timeouts import attempt
 from ..._slurm.client import Slurm
 from ..._slurm.scontrol_output import port_range
-from ..._slurm.submit import STAND_INS, as_user, ordinary_user
+from ..._slurm.submit import as_user, is_person, ordinary_user
 from ..munge import credential
 from .host import Host, Question
 
@@ -53,7 +53,7 @@ class AgentQuery:
         self.question.credential, self.question.ports = credential(self.host), list(self._listen_like_srun())
         # Of other people's accounts only the ids and the homes' modes are read. No job runs in their name.
         users = [ordinary_user(request.user), *_LOCAL_USER.findall(Path("/etc/passwd").read_text(errors="replace"))]
-        persons = [user for user in dict.fromkeys(users) if user and user not in (*STAND_INS, "root")]
+        persons = [user for user in dict.fromkeys(users) if user and is_person(user)]
         self.question.users = persons[:MAX_USERS]
         self._folder, self.error = "/var/lib/trimtab-liveness", ""
         with suppress(TrimtabError, OSError):

@@ -27,7 +27,7 @@ from ..._site.pmix import missing_library
 from ..._slurm.discovery import PROVISIONED_MARKER
 from ..._slurm.login_session import LoginSession
 from ..._slurm.plugins import plugin_folder
-from ..._slurm.submit import STAND_INS
+from ..._slurm.submit import is_person
 from ..._slurmconf.accounting import uses_slurmdbd
 from .. import mounts
 from .cluster_context import ASK_SECONDS, ClusterContext
@@ -72,7 +72,7 @@ def make_job_plan(cluster: ClusterContext, user: str) -> JobPlan:
         ],
         wide_steps=[job_script.START_TASKS, *cpus, job_script.USE_GPUS, *job_script.ACROSS_NODES, *mpi],
         has_accounting=uses_slurmdbd(seen.settings),
-        has_interactive_step="use_interactive_step" in seen.settings.get("launchparameters", "") and _is_person(user),
+        has_interactive_step="use_interactive_step" in seen.settings.get("launchparameters", "") and is_person(user),
         reserved=None if cluster.reserved is None else sorted(cluster.reserved),
         limits=request.limits,
         timeout=request.timeout,
@@ -124,7 +124,7 @@ def partitions_to_prove(cluster: ClusterContext, user: str) -> list[str]:
 
 def partitions_used_by(cluster: ClusterContext, user: str) -> list[str]:
     """Returns the partitions in which an ordinary user's own jobs have run lately."""
-    return sorted({run.partition for run in _runs_if_shown(cluster) if run.user == user and _is_person(user)})
+    return sorted({run.partition for run in _runs_if_shown(cluster) if run.user == user and is_person(user)})
 
 
 def required_mpi_types(cluster: ClusterContext) -> list[str]:
@@ -156,7 +156,7 @@ def _node_steps(cluster: ClusterContext, user: str) -> list[Step]:
     tops = [path for path, mount in mounted.items() if not mount.problem][:MAX_FOLDERS]
     for folder, inode in values_of(attempt_each_within(2, lambda path: Path(path).stat().st_ino, tops)).items():
         steps += job_script.mount_steps(folder, inode)
-    if _is_person(user):
+    if is_person(user):
         steps += job_script.AS_A_PERSON
         named = LoginSession(cluster.slurm, user).named_paths()
         for path in sorted(named, key=lambda path: named[path].endswith("PATH"))[:MAX_NAMED_PATHS]:
@@ -167,10 +167,6 @@ def _node_steps(cluster: ClusterContext, user: str) -> list[Step]:
     return steps
 
 
-def _is_person(user: str) -> bool:
-    return user not in (*STAND_INS, "root")
-
-
 def _work_folders(runs: list[JobRun], user: str) -> list[str]:
     """Returns the folders in which most jobs have lately succeeded, of those that are this user's or open to all."""
     uses = Counter(
@@ -179,7 +175,7 @@ def _work_folders(runs: list[JobRun], user: str) -> list[str]:
 
     def is_ours(folder: str) -> bool:
         status = Path(folder).stat()
-        return bool(status.st_mode & stat.S_IWOTH) or (_is_person(user) and status.st_uid == pwd.getpwnam(user).pw_uid)
+        return bool(status.st_mode & stat.S_IWOTH) or (is_person(user) and status.st_uid == pwd.getpwnam(user).pw_uid)
 
     answers = attempt_each_within(2, is_ours, [folder for folder, _jobs in uses.most_common(MAX_FOLDERS)])
     return [folder for folder, answer in answers.items() if answer.value]
