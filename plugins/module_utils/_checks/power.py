@@ -85,7 +85,7 @@ def judge(power: PowerSaving, seen: Observations) -> Judgement:
         states = (f"Slurm's state for {name}: {node.state}." for name, node in lost.items())
         is_last_attempt = any(node.since > since for node in lost.values())
         severity = FAILED if is_last_attempt and no_node_is_up(seen) else WARNING
-        yield NOT_RESUMED.on(lost, *states, **words).with_severity(severity)
+        yield NOT_RESUMED.on(lost, *states, wide=False, **words).with_severity(severity)
     was_tried = lost or any("powering up" in seen.nodes[name].flags for name in power.asleep)
     failures = [
         logs.quote(seen.head, "slurmctld", line)

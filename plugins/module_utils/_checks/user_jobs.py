@@ -62,7 +62,7 @@ EPILOG_CLEANS_TOO_MUCH = replace(
     next_step="Have the Epilog remove a user's files only when `squeue --user` shows no other job of theirs on the"
     " node, or give each job a /tmp of its own with job_container/tmpfs.",
 )
-_RULE_BY_ACTION = {HAVE_GROUPS: GROUPS_MISSING, OUTLIVE_AN_EPILOG.action: EPILOG_CLEANS_TOO_MUCH}
+_RULE_BY_ACTION = {HAVE_GROUPS: GROUPS_MISSING, OUTLIVE_AN_EPILOG: EPILOG_CLEANS_TOO_MUCH}
 JOB_FAILS = Rule(
     "batch-failed",
     FAILED,

@@ -241,6 +241,7 @@ for name, *given in (("Init", proc, none, zero), ("Fence", none, zero, none, zer
         sys.exit(f"PMIx_{name} returned {code}")
 """
 HAVE_GROUPS = "use all of its user's groups"
+OUTLIVE_AN_EPILOG = "keep its files while the Epilog of another job of its user runs"
 
 
 def group_steps(gids: Sequence[int]) -> list[Step]:
@@ -312,7 +313,7 @@ def epilog_step(options: Sequence[str]) -> Step:
         ${{SLURM_JOB_ACCOUNT:+"--account=$SLURM_JOB_ACCOUNT"}} {shlex.join(options)} printenv SLURM_JOB_ID) || exit 0
     for _ in {{1..20}}; do squeue --noheader --jobs="${{other##*$'\\n'}}" | grep -q . || break; sleep 0.2; done
     for file in $files; do [ -e $file ] || {{ echo "the Epilog removed its file in ${{file%/*}}"; exit 1; }}; done"""
-    return Step("keep its files while the Epilog of another job of its user runs", command, optional=True, minor=True)
+    return Step(OUTLIVE_AN_EPILOG, command, optional=True, minor=True)
 
 
 def mpi_action(kind: str) -> str:
