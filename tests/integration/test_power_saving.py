@@ -29,9 +29,9 @@ def findings(host):
 
 
 def test_a_resume_program_that_cannot_run_or_has_failed_is_a_failure_and_doctor_never_runs_it():
-    with lone_controller(SETTINGS + CLOUD) as host:
+    with lone_controller(SETTINGS.replace("AccountingStorageEnforce=limits,qos\n", CLOUD)) as host:
         host.write(WAKE, "#!/bin/sh\ntouch /tmp/woken; exit 3\n")
-        host.run(f"chmod 755 {WAKE}; sacctmgr --immediate add account all; sacctmgr -i add user root account=all")
+        host.run(f"chmod 755 {WAKE}")
         host.start_controller()
         assert findings(host) == []
         host.run(f"chmod 700 {WAKE}")
