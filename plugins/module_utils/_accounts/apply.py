@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -123,16 +124,18 @@ def apply(
     with ExitStack() as stack:
         if not options.check_mode:
             stack.enter_context(locked(path.with_suffix(".lock"), 600))
-        clusters, earlier = database.slurm.accounting.clusters(), _load_history(path)
+        with ThreadPoolExecutor() as pool:
+            listed, tracked = pool.submit(database.slurm.accounting.clusters), pool.submit(database.tracked_resources)
+            stored = pool.submit(database.read)
+        clusters, earlier = listed.result(), _load_history(path)
         others = [name for name in clusters if name != database.cluster]
-        now = database.read()
-        now = now if database.cluster in clusters else {**_NEW_CLUSTER, **now}
+        now = stored.result() if database.cluster in clusters else {**_NEW_CLUSTER, **stored.result()}
         people = people_of_this_run(members, path.with_suffix(".people.json"), options.check_mode)
         declaration = with_people(declared or as_declared_before(earlier, now, people), people)
         if gone := departed(people):  # Someone who leaves loses every association, whoever made it.
             earlier.added |= {entry for entry in now if entry.kind == "member" and entry.name in gone}
             options = replace(options, allow_lockout=options.allow_lockout or _users(now) <= gone)
-        wanted = _with_tracked_resources_only(declaration.tree, database.tracked_resources(), options)
+        wanted = _with_tracked_resources_only(declaration.tree, tracked.result(), options)
         left_to_others: list[str] = []
         if others and not options.change_shared:
             shared = database.read_shared(now, others)

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from .._base.errors import TrimtabError
+from .additions import Addition, Command, Load, add_all, batches
 from .fields import ACCOUNT_TEXT_FIELDS, FIELDS_BY_KIND
 from .plan import account_and_ancestors
 from .tree import Entry, Tree, to_sacctmgr_settings
 
-NAMES_PER_COMMAND = 500
 _NAME = re.compile(r"\w[\w.@$+-]{0,63}", re.ASCII)
 _TEXT = re.compile(r"[^'\"`\\\x00-\x1f]{1,255}")
 _NO_PARTITION = '""'  # Or the command would take in a user's associations with partitions too.
-Command = list[str]
 
 
 def changed_fields(entry: Entry, now: Mapping[str, str], target: Mapping[str, str]) -> dict[str, str]:
@@ -25,7 +24,7 @@ def changed_fields(entry: Entry, now: Mapping[str, str], target: Mapping[str, st
     return {**gone, **{key: value for key, value in target.items() if now.get(key) != value}}
 
 
-def sacctmgr_commands(now: Tree, target: Tree, cluster: str, spellings: Mapping[str, str]) -> list[Command]:
+def sacctmgr_commands(now: Tree, target: Tree, cluster: str, spellings: Mapping[str, str]) -> list[Command | Load]:
     """Returns the arguments of each sacctmgr command that is needed to turn `now` into `target`, in order.
 
     Whatever an entry names is made before it, and removed after it. `spellings` has users' names as they were declared.
@@ -38,34 +37,68 @@ def sacctmgr_commands(now: Tree, target: Tree, cluster: str, spellings: Mapping[
             edits[entry.kind][entry] = edit
     here = f"cluster={cluster}"
 
-    commands = [["add", "qos", f"name={entry.name}"] for entry in edits["qos"] if entry not in now]
+    commands: list[Command | Load] = [
+        ["add", "qos", f"name={entry.name}"] for entry in edits["qos"] if entry not in now
+    ]
     for entry, edit in edits["qos"].items():
         commands += _modify(["qos", "where", f"name={entry.name}"], entry, edit)
-    for entry in sorted(edits["account"], key=lambda entry: len(account_and_ancestors(target, entry))):
-        commands += _account_commands(entry, edits["account"][entry], here, entry not in now)
-    commands += _member_commands(edits["member"], now, here, spellings)
-    commands += _user_commands(edits["user"], here)
+    commands += _account_commands(edits["account"], now, target, cluster)
+    commands += _member_commands(edits["member"], now, target, cluster, spellings)
+    commands += _user_commands(edits["user"], now, target, here)
     commands += _removal_commands(now, target, here)
     return commands
 
 
-def _member_commands(
-    edits: Mapping[Entry, Mapping[str, str]], now: Tree, here: str, spellings: Mapping[str, str]
-) -> Iterator[Command]:
-    """Yields the commands that add or change users' associations. Users who get the same share a command."""
-    alike = defaultdict(list)
-    for entry, edit in edits.items():
-        alike[entry._replace(name=""), entry in now, tuple(edit.items())].append(spellings.get(entry.name, entry.name))
-    for (entry, exists, pairs), names in alike.items():
-        partition = f"partition={entry.partition or _NO_PARTITION}"
-        for batch in _batches(names):
-            where = [batch, f"account={entry.account}", here]
-            if exists:
-                yield from _modify(["user", "where", *where, partition], entry, dict(pairs))
-            elif entry.partition:
-                yield ["add", "user", *where, partition, *_arguments(entry, dict(pairs))]
+def _account_commands(
+    edits: Mapping[Entry, Mapping[str, str]], now: Tree, target: Tree, cluster: str
+) -> Iterator[Command | Load]:
+    """Yields the commands that add or change accounts, one level of the tree after another."""
+    levels = defaultdict(list)
+    for entry in edits:
+        levels[len(account_and_ancestors(target, entry))].append(entry)
+    for _depth, entries in sorted(levels.items()):
+        additions = []
+        for entry in entries:
+            if entry in now:
+                yield from _modify_account(entry, edits[entry], f"cluster={cluster}")
             else:
-                yield ["add", "user", *where, *_arguments(entry, dict(pairs))]
+                settings = dict(edits[entry])
+                parent = settings.pop("Parent")
+                additions.append(Addition("account", [entry.name], parent, _arguments(entry, settings)))
+        yield from add_all(additions, cluster)
+
+
+def _member_commands(
+    edits: Mapping[Entry, Mapping[str, str]], now: Tree, target: Tree, cluster: str, spellings: Mapping[str, str]
+) -> Iterator[Command | Load]:
+    """Yields the commands that change and add users' associations. Users who get the same share a command."""
+
+    def alike(entries: Iterable[Entry]) -> Iterator[tuple[Entry, dict[str, str], list[str]]]:
+        groups = defaultdict(list)
+        for entry in entries:
+            groups[entry._replace(name=""), tuple(edits[entry].items())].append(spellings.get(entry.name, entry.name))
+        return ((entry, dict(pairs), names) for (entry, pairs), names in groups.items())
+
+    for entry, edit, names in alike(entry for entry in edits if entry in now):
+        where = [f"account={entry.account}", f"cluster={cluster}", f"partition={entry.partition or _NO_PARTITION}"]
+        for batch in batches(names):
+            yield from _modify(["user", "where", batch, *where], entry, edit)
+    for entries in _first_and_later([entry for entry in edits if entry not in now], now, target):
+        additions = []
+        for entry, edit, names in alike(entries):
+            partition = [f"partition={entry.partition}"] if entry.partition else []
+            additions.append(Addition("user", names, entry.account, [*partition, *_arguments(entry, edit)]))
+        yield from add_all(additions, cluster)
+
+
+def _first_and_later(added: Sequence[Entry], now: Tree, target: Tree) -> tuple[list[Entry], list[Entry]]:
+    """Splits associations into each new user's first, which Slurm makes their default, and the others."""
+    first: dict[str, Entry] = {}
+    for entry in added:
+        user = Entry("user", entry.name)
+        if user not in now and target.get(user, {}).get("DefaultAccount", entry.account) == entry.account:
+            first.setdefault(entry.name, entry)
+    return list(first.values()), [entry for entry in added if first.get(entry.name) != entry]
 
 
 def _check_names_and_text(entry: Entry, edit: Mapping[str, str], is_new: bool) -> None:
@@ -78,13 +111,6 @@ def _check_names_and_text(entry: Entry, edit: Mapping[str, str], is_new: bool) -
     for key in ACCOUNT_TEXT_FIELDS.keys() & edit.keys():
         if not _TEXT.fullmatch(edit[key]):
             raise TrimtabError(f"{entry}: sacctmgr would alter this {key}; use up to 255 letters, and no quote marks")
-
-
-def _batches(names: list[str]) -> Iterator[str]:
-    return (
-        f"name={','.join(names[start : start + NAMES_PER_COMMAND])}"
-        for start in range(0, len(names), NAMES_PER_COMMAND)
-    )
 
 
 def _arguments(entry: Entry, edit: Mapping[str, str]) -> list[str]:
@@ -100,11 +126,8 @@ def _modify(where: list[str], entry: Entry, edit: Mapping[str, str]) -> Iterator
         yield ["modify", *where, "set", *_arguments(entry, edit)]
 
 
-def _account_commands(entry: Entry, edit: Mapping[str, str], here: str, is_new: bool) -> Iterator[Command]:
+def _modify_account(entry: Entry, edit: Mapping[str, str], here: str) -> Iterator[Command]:
     name = f"name={entry.name}"
-    if is_new:
-        yield ["add", "account", name, here, *_arguments(entry, edit)]
-        return
     limits = {key: value for key, value in edit.items() if key not in (*ACCOUNT_TEXT_FIELDS, "Parent")}
     yield from _modify(
         ["account", "where", name], entry, {key: edit[key] for key in ACCOUNT_TEXT_FIELDS if key in edit}
@@ -113,13 +136,15 @@ def _account_commands(entry: Entry, edit: Mapping[str, str], here: str, is_new: 
     yield from _modify(["account", "where", name, here], entry, limits)
 
 
-def _user_commands(edits: Mapping[Entry, Mapping[str, str]], here: str) -> Iterator[Command]:
-    alike = defaultdict(list)
+def _user_commands(edits: Mapping[Entry, Mapping[str, str]], now: Tree, target: Tree, here: str) -> Iterator[Command]:
+    """Yields the commands that change users. Slurm itself makes a new user's only association the default."""
+    alike, associations = defaultdict(list), Counter(entry.name for entry in target if entry.kind == "member")
     for entry, edit in edits.items():
-        for setting in edit.items():
-            alike[setting].append(entry.name)
+        for key, value in edit.items():
+            if key != "DefaultAccount" or entry in now or associations[entry.name] > 1:
+                alike[key, value].append(entry.name)
     for (key, value), names in alike.items():
-        for batch in _batches(names):
+        for batch in batches(names):
             where = ["user", "where", batch, *([here] if key == "DefaultAccount" else [])]
             yield from _modify(where, Entry("user", ""), {key: value})
 
@@ -136,12 +161,12 @@ def _removal_commands(now: Tree, target: Tree, here: str) -> Iterator[Command]:
         alone = entry.name if entry.name in partitioned else ""
         alike[is_default, not entry.partition, entry.account, entry.partition, alone].append(entry.name)
     for (*_order, account, partition, _alone), names in sorted(alike.items()):
-        for batch in _batches(names):
+        for batch in batches(names):
             yield ["delete", "user", batch, f"account={account}", here, f"partition={partition or _NO_PARTITION}"]
     # Later releases count a default account's partitions as defaults too, and remove those only all at once.
     staying = {entry.name for entry in target if entry.kind == "member"}
     leaving = {entry.name for entry in gone if entry.partition} - staying
-    yield from (["delete", "user", batch, here] for batch in _batches(sorted(leaving)))
+    yield from (["delete", "user", batch, here] for batch in batches(sorted(leaving)))
     for entry in sorted(
         (each for each in gone if each.kind == "account"), key=lambda each: -len(account_and_ancestors(now, each))
     ):

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import shlex
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 
 from .._base.errors import TrimtabError
 from .._slurm.client import Slurm
+from .additions import Command, Load
 from .commands import sacctmgr_commands
 from .fields import ACCOUNT_TEXT_FIELDS, ASSOCIATION_FIELDS, FIELDS_BY_KIND, QOS_FIELDS, USER_FIELDS, clean_setting
 from .shared_database import with_concurrent_changes
@@ -30,21 +33,26 @@ class Database:
     def read(self) -> Tree:
         """Returns every QOS, and this cluster's accounts and users. Each has its own settings, not inherited ones."""
         table, this_cluster = self.slurm.accounting.table, f"cluster={self.cluster}"
-        tree: Tree = {}
-        for name, *cells in table(["qos"], ["Name", *QOS_FIELDS]):
-            tree[Entry("qos", name.lower())] = _parse_row("qos", QOS_FIELDS, cells)
-        associations = ["associations", this_cluster, "WOPLimits", "WithRawQOS"]
         columns = ["Account", "User", "Partition", "ParentName", *ASSOCIATION_FIELDS]
-        for account, user, partition, parent, *cells in table(associations, columns):
+        # On Slurm 22.05 even the smallest query waits for a fifth of a second, so they all wait together.
+        with ThreadPoolExecutor() as pool:
+            associations = pool.submit(table, ["associations", this_cluster, "WOPLimits", "WithRawQOS"], columns)
+            users = pool.submit(table, ["users", this_cluster], ["User", *USER_FIELDS])
+            qos = pool.submit(table, ["qos"], ["Name", *QOS_FIELDS])
+            descriptions = pool.submit(self._account_descriptions)
+        tree: Tree = {}
+        for name, *cells in qos.result():
+            tree[Entry("qos", name.lower())] = _parse_row("qos", QOS_FIELDS, cells)
+        for account, user, partition, parent, *cells in associations.result():
             if user:
                 entry = Entry("member", user.lower(), account.lower(), partition.lower())
                 tree[entry] = _parse_row("member", ASSOCIATION_FIELDS, cells)
             else:
                 names = ["Parent", *ASSOCIATION_FIELDS]
                 tree[Entry("account", account.lower())] = _parse_row("account", names, [parent, *cells])
-        self._add_account_descriptions(tree)
+        _amend(tree, descriptions.result())
         members = {entry.name for entry in tree if entry.kind == "member"}
-        for name, *cells in table(["users", this_cluster], ["User", *USER_FIELDS]):
+        for name, *cells in users.result():
             if name.lower() in members:
                 tree[Entry("user", name.lower())] = _parse_row("user", USER_FIELDS, cells)
         return tree
@@ -55,15 +63,18 @@ class Database:
         tree = {entry: fields for entry, fields in now.items() if entry.kind == "qos"}
         theirs = ["associations", f"clusters={','.join(other_clusters)}", "WOLimits"]
         tree.update({Entry("account", name.lower()): {} for name, _user in table(theirs, ["Account", "User"])})
-        self._add_account_descriptions(tree)
+        _amend(tree, self._account_descriptions())
         for name, level in table(["users"], ["User", "AdminLevel"]):
             tree[Entry("user", name.lower())] = _parse_row("user", ["AdminLevel"], [level])
         return tree
 
-    def _add_account_descriptions(self, tree: Tree) -> None:
+    def _account_descriptions(self) -> Tree:
+        """Returns the free text of the accounts of all clusters."""
+        tree: Tree = defaultdict(dict)
         for key in ACCOUNT_TEXT_FIELDS:  # One query for each, as only the last column may hold free text.
             for name, text in self.slurm.accounting.table(["accounts"], ["Account", key]):
-                tree.get(Entry("account", name.lower()), {}).update(_parse_row("account", [key], [text]))
+                tree[Entry("account", name.lower())].update(_parse_row("account", [key], [text]))
+        return tree
 
     def change_to(self, now: Tree, target: Tree, spellings: Mapping[str, str]) -> None:
         """Changes the database from `now` to `target`, and raises TrimtabError unless it then reads back as that.
@@ -72,16 +83,25 @@ class Database:
         """
         commands = sacctmgr_commands(now, target, self.cluster, spellings)
         for _round in range(2):
-            messages = [self.slurm.accounting.change(*command) for command in commands]
+            messages = list(map(self._run, commands))
             found = self.read()
             now, target = found, with_concurrent_changes(now, target, found)
             commands = sacctmgr_commands(now, target, self.cluster, spellings)
             if not commands:
                 return
         first_message = next(filter(None, messages), "")
-        raise TrimtabError(
-            f"slurmdbd has not applied `sacctmgr {shlex.join(commands[0])[:300]}`. {first_message}".strip()
-        )
+        missed = f"load {commands[0].text!r}" if isinstance(commands[0], Load) else shlex.join(commands[0])
+        raise TrimtabError(f"slurmdbd has not applied `sacctmgr {missed[:300]}`. {first_message}".strip())
+
+    def _run(self, command: Command | Load) -> str:
+        accounting = self.slurm.accounting
+        return accounting.load(command.text) if isinstance(command, Load) else accounting.change(*command)
+
+
+def _amend(tree: Tree, more: Tree) -> None:
+    """Adds fields to the entries that the tree has."""
+    for entry in tree.keys() & more.keys():
+        tree[entry].update(more[entry])
 
 
 def _parse_row(kind: str, names: Iterable[str], cells: Sequence[str]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import tempfile
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -60,6 +61,13 @@ class Accounting:
         if not any(words in message for words in _NO_EFFECT):
             raise TrimtabError(f"`sacctmgr {shlex.join(command)[:300]}` failed: {message}")
         return message
+
+    def load(self, text: str) -> str:
+        """Runs `sacctmgr load` on a file with this text, and returns what `change` does."""
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="trimtab-", suffix=".cfg") as file:
+            file.write(text)
+            file.flush()
+            return self.change("load", f"file={file.name}")
 
     def config(self) -> dict[str, str]:
         """Returns the settings that slurmdbd runs with, by lower-case key."""

@@ -5,7 +5,7 @@ _LIMITS = {
     **{"GrpTRES": "cpu=15,mem=1500M", "GrpTRESMins": "cpu=1048576", "GrpTRESRunMins": "gres/gpu=17"},
     **{"MaxTRESPerJob": "node=18,mem=1T", "MaxTRESPerNode": "cpu=19", "MaxTRESMinsPerJob": "billing=20"},
 }
-_ASSOCIATION = {**_LIMITS, "Priority": 21, "MaxJobs": 22, "MaxJobsAccrue": 23, "MaxSubmitJobs": 0}
+ASSOCIATION = {**_LIMITS, "Priority": 21, "MaxJobs": 22, "MaxJobsAccrue": 23, "MaxSubmitJobs": 0}
 EVERYTHING = {
     "qos": {
         "High": {
@@ -21,9 +21,9 @@ EVERYTHING = {
     "accounts": {
         "leaf": {"Parent": "trunk", "QOS": "+short", "users": {"daemon": {"Fairshare": "parent"}, "admin": None}},
         "trunk": {
-            **_ASSOCIATION,
+            **ASSOCIATION,
             **{"Description": "The Trunk", "Organization": "Trees", "QOS": "normal,high", "DefaultQOS": "high"},
-            "users": {"daemon": [_ASSOCIATION, {"Partition": "main", "MaxJobs": 2, "QOS": "high"}]},
+            "users": {"daemon": [ASSOCIATION, {"Partition": "main", "MaxJobs": 2, "QOS": "high"}]},
         },
     },
     "users": {"daemon": {"DefaultAccount": "trunk", "AdminLevel": "operator"}, "admin": {"DefaultAccount": "leaf"}},

@@ -137,3 +137,14 @@ def test_settings_that_slurm_would_ignore_are_named():
     assert [said.split()[1] for said in enforcement.unenforced_setting_warnings(wanted, live)] == ["limits", "shares"]
     live |= {"accountingstorageenforce": "associations,limits", "priorityweightfairshare": "10"}
     assert not list(enforcement.unenforced_setting_warnings(wanted, live))
+
+
+def test_many_different_additions_are_loaded_from_files_and_text_that_a_file_would_cut_is_not():
+    accounts = {f"team{n}": {"MaxWall": 60, "users": [f"user{n}"]} for n in range(10)}
+    steps = sacctmgr_commands(
+        tree(STOCK), applied({"accounts": {**accounts, "odd": {"Description": "no. #1"}}}).target, "lab", {}
+    )
+    of_accounts, odd, of_users = steps
+    assert of_accounts.text.startswith("Cluster - 'lab'\nParent - 'root'\nAccount - 'team0':MaxWall='01:00:00'\n")
+    assert odd == ["add", "account", "name=odd", "Parent=root", "cluster=lab", "Description=no. #1"]
+    assert of_users.text.endswith("Parent - 'team9'\nUser - 'user9'\n")
