@@ -9,7 +9,9 @@ from pathlib import Path
 
 from .table import COLLECT, Row, cells, show
 
-NAMES = sorted({path.stem for path in Path(__file__).parent.glob("*.py")} - {"__main__", "table"})
+FOLDER = Path(__file__).parent
+PACKAGES = {path.parent.name for path in FOLDER.glob("*/__main__.py")}
+NAMES = sorted({path.stem for path in FOLDER.glob("*.py")} - {"__main__", "table"} | PACKAGES)
 
 
 def rows_of(name):

@@ -26,7 +26,7 @@ NODES, PODS, FAILED_PODS, BINDINGS, QUIET = 1000, 20_000, 1000, 100, 12
 MOST_SECONDS, MOST_MB = 1, 150
 
 
-def populate(cluster):
+def populate(cluster, nodes):
     """Nodes with no kubelet, and 60 labels. Four of each node's twenty pods hold a GPU, and one has failed."""
     environment = [{"name": f"SETTING_{number}", "value": "x" * 40} for number in range(10)]
     labels = {f"feature.node.kubernetes.io/cpu-cpuid.FLAG{number}": "true" for number in range(60)}
@@ -43,7 +43,7 @@ def populate(cluster):
         work.paper_rejection(cluster, name, age=3000)
 
     with ThreadPoolExecutor(4) as threads:
-        list(threads.map(fill, range(NODES)))
+        list(threads.map(fill, range(nodes)))
 
 
 def memory(mode, *services):
@@ -115,7 +115,7 @@ def guarded(release):
 def main():
     print(f"{NODES:,} nodes and {PODS:,} pods; three nodes cordoned, then held for {QUIET} s", flush=True)
     with Cluster() as cluster:
-        populate(cluster)
+        populate(cluster, NODES)
         release = Release(cluster)
         rows = plain(release)
         release.stop_all()

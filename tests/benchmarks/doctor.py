@@ -12,6 +12,7 @@ import statistics
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from tests.benchmarks.table import conclude
@@ -24,6 +25,7 @@ from tests.harness.lab.cluster import Lab, down
 from tests.harness.lab.jobs import eventually
 from tests.harness.liveness_site import site
 from tests.harness.recordings import recordings
+from tests.harness.stopwatch import here, lap
 from trimtab._shared._slurm.sdiag import parse_sdiag
 from trimtab.liveness.agent import Reporter
 from trimtab.liveness.doctor_queries import QueryResponder
@@ -32,13 +34,13 @@ from trimtab.liveness_config import Config
 
 FEW, MANY, RUNS = 8, 2000, 5
 LOOPBACK = "127.0.0.1"
-TIMED = """
-import json, resource, subprocess, sys, time
-started = time.monotonic()
-report = json.loads(subprocess.run(sys.argv[1:], stdout=subprocess.PIPE).stdout)
-peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6
-print(json.dumps([time.monotonic() - started, peak, len(report["unseen"]["nodes"]), len(report["findings"])]))
-"""
+
+
+def diagnosis(run, *argv):
+    """Seconds, megabytes, the number of nodes not heard, and the number of findings."""
+    timed = lap(run, *argv)
+    report = json.loads(timed.printed)
+    return [timed.seconds, timed.megabytes, len(report["unseen"]["nodes"]), len(report["findings"])]
 
 
 def on_a_lab():
@@ -46,7 +48,7 @@ def on_a_lab():
     lab = Lab.running() if os.environ.get("TRIMTAB_LAB") == "running" else Lab.up(FEW)
 
     def timed():
-        return json.loads(lab.run("head", "python3 - trimtab doctor --json", stdin=TIMED))
+        return diagnosis(partial(lab.run, "head"), "trimtab", "doctor", "--json")
 
     try:
         if not lab.run("head", "command -v trimtab", check=False):
@@ -101,9 +103,11 @@ def simulated(count):
         cluster.start_monitor(monitor_address=LOOPBACK)
         cluster.spawn("head", "env", "-C", ROOT, sys.executable, "-m", __spec__.name, cluster.folder / "key", count)
         eventually(lambda: cluster.verdict(f"n{count}") == "healthy")
-        doctor = [sys.executable, "-c", TIMED, *cluster.doctor("--json")]
+        doctor = cluster.inside("head", cluster.doctor("--json"))
         before = parse_sdiag(cluster.run("head", cluster.folder / "bin/sdiag").stdout).rpcs
-        seconds, peak, unseen, _findings = json.loads(cluster.run("head", *doctor).stdout)
+        seconds, peak, unseen, _findings = diagnosis(
+            partial(here, env={**os.environ, "SLURM_CONF": str(cluster.conf)}), *doctor
+        )
         calls = parse_sdiag(cluster.run("head", cluster.folder / "bin/sdiag").stdout).rpcs - before
     return seconds, peak, unseen, sum(number for name, number in calls.items() if name.startswith("REQUEST"))
 

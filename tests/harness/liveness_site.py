@@ -94,18 +94,18 @@ class Site:
         change = "master br0" if up else "nomaster"
         self.run("head", "sh", "-ec", "; ".join(f"ip link set {name} {change}" for name in names))
 
-    def _inside(self, host, argv):
+    def inside(self, host, argv):
         return ["nsenter", f"--target={self._holders[host]}", "--net", "--mount", *map(str, argv)]
 
     def run(self, host, *argv, check=True):
         env = {**os.environ, "SLURM_CONF": str(self.conf)}
-        done = subprocess.run(self._inside(host, argv), capture_output=True, text=True, env=env, check=False)
+        done = subprocess.run(self.inside(host, argv), capture_output=True, text=True, env=env, check=False)
         assert not (check and done.returncode), done.stdout + done.stderr
         return done
 
     def spawn(self, host, *argv):
         with (self.folder / f"{host}.log").open("a") as log:
-            self.processes.append(subprocess.Popen(self._inside(host, argv), stdout=log, stderr=log))
+            self.processes.append(subprocess.Popen(self.inside(host, argv), stdout=log, stderr=log))
         return self.processes[-1]
 
     def configure(self, host, **settings):

@@ -9,7 +9,9 @@ import os
 import subprocess
 import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
+from ansible_collections.trimtab.hpc.plugins.plugin_utils._command.archive import build_archive
 from tests.harness.lab.image import layers
 from tests.harness.support import ROOT
 
@@ -62,6 +64,12 @@ START_CONTROLLER = """
 slurmctld -D >/dev/null 2>&1 &
 timeout 60 sh -c 'until grep -q "Running as primary" /var/log/slurm/slurmctld.log; do sleep 0.1; done'
 """
+ADD_BYTECODE = """
+from pathlib import Path
+from plugins.module_utils._base.bytecode import add_bytecode
+command = Path("/usr/local/bin/trimtab")
+command.write_bytes(add_bytecode(command.read_bytes(), "/usr/bin/python3", command))
+"""
 # Does what a change does just before its first write, and prints the refusal or the warnings.
 REHEARSE = """
 import json, sys
@@ -90,7 +98,17 @@ class LoneController:
     def __init__(self, pid):
         namespaces = ("--mount", "--net", "--uts", "--ipc", f"--pid=/proc/{pid}/ns/pid_for_children")
         self.prefix = ["nsenter", f"--target={pid}", *namespaces]
-        self.prefix += ["env", "--ignore-environment", "PATH=/usr/sbin:/usr/bin", "PYTHONPATH=/checkout"]
+        self.prefix += ["env", "--ignore-environment", "PATH=/usr/local/bin:/usr/sbin:/usr/bin", "PYTHONPATH=/checkout"]
+        self._root = Path(f"/proc/{pid}/root")
+
+    def path(self, inside):
+        """Returns where this machine reaches a file of the host. Do not resolve it, as it leads through a link to /."""
+        return self._root / Path(inside).relative_to("/")
+
+    def install_command(self):
+        """Installs `trimtab` as site.yml does."""
+        self.path("/usr/local/bin/trimtab").write_bytes(build_archive("/usr/bin/python3"))
+        self.run('chmod 755 /usr/local/bin/trimtab; python3 -c "$1"', ADD_BYTECODE)
 
     def run(self, script, *arguments, stdin="", timeout=120):
         argv = [*self.prefix, "sh", "-ec", script, "sh", *arguments]

@@ -33,7 +33,7 @@ def slurm():
         clients = cluster.folder / "clients"
         clients.mkdir()
         for name in ("scontrol", "srun", "squeue", "scancel"):
-            inside = shlex.join(cluster._inside("head", ["chroot", cluster.folder / "root", f"/usr/bin/{name}"]))
+            inside = shlex.join(cluster.inside("head", ["chroot", cluster.folder / "root", f"/usr/bin/{name}"]))
             (clients / name).write_text(f'#!/bin/sh\nexec {inside} "$@"\n')
             (clients / name).chmod(0o755)
         yield Slurm(clients, cluster.conf)
