@@ -1,6 +1,7 @@
 """The entry point. Any Python 3 can parse this file, so that one that is too old gets a clear message."""
 
 import fcntl
+import gc
 import os
 import sys
 
@@ -13,6 +14,11 @@ if os.path.isfile(sys.path[0]) and os.path.isdir("/proc/self/fd"):  # noqa: PTH1
     with open(sys.path[0], "rb") as archive:  # noqa: PTH123
         sys.path[0] = "/proc/self/fd/" + str(fcntl.fcntl(archive, fcntl.F_DUPFD_CLOEXEC, 10))
 
-from trimtab.cli import main
+# What the imports make lives to the end. Searching it for garbage, now or at the exit, would only cost time.
+gc.disable()
+from trimtab.cli import parse_arguments, run_command  # noqa: E402
 
-sys.exit(main())
+arguments = parse_arguments(sys.argv[1:])
+gc.freeze()
+gc.enable()
+sys.exit(run_command(arguments))

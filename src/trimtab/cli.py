@@ -85,19 +85,28 @@ def add_actions(
     return children
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Runs the command that the arguments name, and returns its exit status."""
-    words = list(sys.argv[1:] if argv is None else argv)
+def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
+    """Imports the command that the words name, and returns its arguments, with its function as `entry`."""
     parser = argparse.ArgumentParser(prog="trimtab", description="Services and tools for Slurm GPU clusters.")
     parser.add_argument("--version", action="version", version=f"trimtab {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, (module_name, summary) in COMMANDS.items():
+    chosen = words[0] if words and words[0] in COMMANDS else None
+    for name in [chosen] if chosen else COMMANDS:
+        module_name, summary = COMMANDS[name]
         command = commands.add_parser(name, help=summary, description=summary)
-        if words[:1] == [name]:
+        if chosen:
             module = importlib.import_module(module_name)
             module.add_arguments(command)
             command.set_defaults(entry=module.run)
-    arguments = parser.parse_args(words)
+    return parser.parse_args(words)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command that the arguments name, and returns its exit status."""
+    return run_command(parse_arguments(sys.argv[1:] if argv is None else list(argv)))
+
+
+def run_command(arguments: argparse.Namespace) -> int:
     try:
         return int(arguments.entry(arguments))
     except (TrimtabError, OSError) as error:

@@ -30,7 +30,8 @@ PARTS = {
 def row(results):
     first = results[0]
     given = " and ".join(dict.fromkeys(result.given for result in results))
-    return Row(", ".join(filter(None, (first.interface, given))), f"{'; '.join(map(figures, results))} {first.floor}")
+    what, measured = ", ".join(filter(None, (first.interface, given))), "; ".join(map(figures, results))
+    return Row(what, f"{measured} {first.floor}", met=all(result.seconds for result in results))
 
 
 def main():

@@ -47,6 +47,5 @@ def measure(scale, folder):
         yield compare("trimtab why, for a node", of_nodes, trimtab("why", "g1", says="fan"), sinfo)
 
         head = as_target(day.host, folder)
-        change = head.module("slurm_conf", {"settings": {"KillWait": 44}, "apply": True}, says="CHANGED")
-        yield compare("slurm_conf, applying a key", of_nodes, change, head.ping(), once=True)
-        yield compare("slurm_conf, with nothing to change", of_nodes, change._replace(says="SUCCESS"), head.ping())
+        change = head.module("slurm_conf", {"settings": {"KillWait": 44}}, says="CHANGED")
+        yield compare("slurm_conf, on file only", of_nodes, change, head.ping(), once=True)

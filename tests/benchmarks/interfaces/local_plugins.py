@@ -34,7 +34,9 @@ def modules(scale, folder, conf, nodes):
     scripts = 10 * scale
     for number in range(scripts):
         shutil.copy(PROLOG, folder / f"prolog{number}.sh")
-    yield beside_ping("prolog_audit", f"{scripts} scripts", {"paths": [f"{folder}/prolog*.sh"]}, "cloud-api")
+    yield beside_ping(
+        "prolog_audit", f"{scripts} scripts", {"paths": [f"{folder}/prolog*.sh"]}, f"{scripts} scripts analysed"
+    )
 
     paths = [folder / f"done{number}" for number in range(100 * scale)]
     for path in paths:

@@ -61,7 +61,9 @@ class Cluster:
         for words in ("liveness status", "health status", "maintain status", "maintain stop"):
             yield timed(words, bare_python(head))
         with running_job(self.lab, f"--nodes={len(self.nodes)}") as job:
-            step = Floor("srun", srun.call._replace(argv=("srun", f"--jobid={job}", *srun.call.argv[1:])))
+            step = Floor(
+                "srun", call(head, "runuser", "--user=researcher", "--", *srun.call.argv[:-1], f"--jobid={job}", "true")
+            )
             yield timed("stuck", step, job, statuses=(0, 1))
         if self.scale == 1:
             for words in ("liveness check", "liveness protect", "health test"):
@@ -77,6 +79,8 @@ class Cluster:
 
         if self.scale == 1:
             yield timed("munge_threads", {"threads": 2}, given="")
+        change = self.head.module("slurm_conf", {"settings": {"KillWait": 44}, "apply": True}, says="CHANGED")
+        yield compare("slurm_conf, applying a key", self.given, change, self.head.ping(), once=True)
         yield timed("slurm_probe", says="passed")
         yield timed("slurm_validate", {"max_nodes": 0}, says="seen")
         seen = self.folder / "seen.json"

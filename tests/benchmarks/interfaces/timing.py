@@ -38,8 +38,8 @@ class Result(NamedTuple):
     interface: str
     given: str  # The input, in words.
     floor: str
-    seconds: float
-    ratio: float
+    seconds: float | None = None  # None if a call failed.
+    ratio: float | None = None
 
 
 def call(run, *argv, **signs):
@@ -80,28 +80,34 @@ class Target(NamedTuple):
 THIS_MACHINE = Target("localhost", ("-i", "localhost,", "-c", "local", "-e", f"ansible_python_interpreter={PYTHON}"))
 
 
-def compare(interface, given, ours, floor, *, before=lambda: None, once=False, clock="seconds"):
-    """Returns the medians of a few turns. `before` prepares each run of either.
+def compare(interface, given, ours, floor, **how):
+    """Times an interface beside its floor. A call that fails is reported, and does not cost the other results."""
+    result = Result(interface, given, floor.name)
+    try:
+        seconds, of_floor = _medians(ours, floor.call, **how)
+        result = result._replace(seconds=seconds, ratio=seconds / of_floor)
+    except AssertionError as failure:
+        print(failure, file=sys.stderr)
+    print(f"{interface}, {given or 'no input'}: {figures(result)} {floor.name}", file=sys.stderr, flush=True)
+    return result
 
-    With `once`, for what cannot be repeated, the floor runs before the interface and after it.
-    """
+
+def _medians(ours, floor, *, before=lambda: None, once=False, clock="seconds"):
+    """`before` prepares each run of either. With `once`, for what cannot be repeated, only the floor runs twice."""
 
     def timed(what):
         before()
         return getattr(what.time(), clock)
 
-    floors, times = [timed(floor.call)], [timed(ours)]
-    while not once and len(times) < MOST_TURNS and sum(times + floors) < ENOUGH_SECONDS:
-        floors.append(timed(floor.call))
+    floors, times = [timed(floor)], []
+    while not times or (not once and len(times) < MOST_TURNS and sum(times + floors) < ENOUGH_SECONDS):
         times.append(timed(ours))
-    if len(times) == 1:
-        floors.append(getattr(floor.call.time(), clock) if once else timed(floor.call))
-    seconds = statistics.median(times)
-    result = Result(interface, given, floor.name, seconds, seconds / statistics.median(floors))
-    print(f"{interface}, {given or 'no input'}: {figures(result)} {floor.name}", file=sys.stderr, flush=True)
-    return result
+        floors.append(timed(floor))
+    return statistics.median(times), statistics.median(floors)
 
 
 def figures(result):
+    if result.seconds is None:
+        return "failed beside"
     digits = 0 if result.seconds >= 10 else 1 if result.seconds >= 1 else 2
     return f"{result.seconds:.{digits}f} s, {result.ratio:.{0 if result.ratio >= 10 else 1}f}×"  # noqa: RUF001
