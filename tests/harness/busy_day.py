@@ -21,6 +21,7 @@ from trimtab.usage.batch import HOUR, Batch, JobSamples
 from trimtab.usage.history import DAY, History
 
 JOBS_FOR_EACH_WAITING, NODES_FOR_EACH_OUTAGE = 20, 10
+FIRST_UID, USERS = 2000, 200
 # Slurm's own way to list the day's jobs.
 SACCT = ("sacct", "--allusers", "--allocations", "--duplicates", "--parsable2", "--starttime=now-25hours")
 # Slurm's numbers for a state, each with the status that wait() gave.
@@ -34,6 +35,7 @@ PartitionName=big Nodes=ALL Default=YES State=DOWN
 # Takes the number of nodes.
 CONFIGURE = f"""
 for n in $(seq $1); do echo 127.1.$((n / 250)).$((n % 250 + 1)) g$n; done >>/etc/hosts
+for uid in $(seq {FIRST_UID} {FIRST_UID + USERS - 1}); do echo user$uid:x:$uid:100::/tmp:/bin/false; done >>/etc/passwd
 mkdir -p /etc/trimtab {Config.state_dir}
 echo '{{"version": 1, "prices": {{"g[1-'$1']": 30}}}}' >/etc/trimtab/cost.json
 echo '{{"version": 1, "monitor_address": "10.0.0.1"}}' >/etc/trimtab/liveness.json
@@ -65,7 +67,7 @@ def make_jobs(job_count, node_count, since):
         first, gpus = dice.randrange(1, node_count - count + 2), dice.choice([1, 1, 2, 8])
         end = min(start + 10 + int(dice.expovariate(1 / 1800)), since + DAY - 300)
         nodes, used = [f"g{first + n}" for n in range(count)], dice.choice([gpus] * 8 + [1, 0])
-        yield Job(10**6 + number, 2000 + dice.randrange(200), start, end, nodes, gpus, used, dice.choice(ENDINGS))
+        yield Job(10**6 + number, FIRST_UID + dice.randrange(USERS), start, end, nodes, gpus, used, dice.choice(ENDINGS))
 
 
 def records_as_sql(jobs, nodes, cluster, since):
@@ -97,6 +99,7 @@ def records_as_sql(jobs, nodes, cluster, since):
     yield "SET sql_mode = '';"
     for first in range(0, len(jobs), 5000):
         yield f"INSERT INTO {cluster}_job_table ({columns}) VALUES {','.join(map(row, jobs[first : first + 5000]))};"
+    yield f"UPDATE {cluster}_event_table SET time_start = {since - DAY} WHERE node_name = '';"
     outages = nodes // NODES_FOR_EACH_OUTAGE
     starts = (since + n * (DAY - 2000) // outages for n in range(outages))
     events = (str((f"g{n * 7 % (nodes // 2) + 1}", at, at + 1200, 1, "Not responding")) for n, at in enumerate(starts))
@@ -136,6 +139,7 @@ def busy_day(nodes, job_count):
         host.install_command()
         host.run(CONFIGURE, str(nodes))
         host.start_controller()
+        eventually(lambda: host.run("sacctmgr --noheader show events event=cluster"))
         host.run("mariadb slurm_acct_db", stdin="\n".join(records_as_sql(jobs, nodes, "lone", since)))
         write_history(History(Path(folder)), jobs, nodes, since)
         shutil.copytree(folder, host.path(Config().history_dir))

@@ -38,13 +38,13 @@ def measure(scale, folder):
         yield compare("trimtab cost", of_jobs, trimtab("cost", day.since_option, says="otal"), sacct)
 
         waiting = run("squeue --noheader --array --format=%i").split()
-        squeue, sinfo = Floor("squeue", call(run, "squeue")), Floor("sinfo -N", call(run, "sinfo", "--Node"))
+        squeue = Floor("squeue", call(run, "squeue"))
         ours = trimtab("why", waiting[-1], says="big")
         yield compare("trimtab why, for a waiting job", f"{jobs // 20:,} waiting", ours, squeue)
         failed = next(job for job in reversed(day.jobs) if job.ending == (5, 1 << 8))
-        yield compare("trimtab why, for a failed job", of_jobs, trimtab("why", failed.id, says="fail"), squeue)
-        run("scontrol update NodeName=g1 State=DRAIN Reason=fan")
-        yield compare("trimtab why, for a node", of_nodes, trimtab("why", "g1", says="fan"), sinfo)
+        as_owner = ("setpriv", "--clear-groups", "--regid=100", f"--reuid={failed.uid}")
+        ours = call(run, *as_owner, "trimtab", "why", failed.id, says="failed with exit status 1", statuses=(1,))
+        yield compare("trimtab why, for one's failed job", of_jobs, ours, squeue)
 
         head = as_target(day.host, folder)
         change = head.module("slurm_conf", {"settings": {"KillWait": 44}}, says="CHANGED")

@@ -53,9 +53,9 @@ def modules(scale, folder, conf, nodes):
 def on_a_private_host(scale, folder):
     (disk := folder / "disk").mkdir()
     with private_host(disk) as host:
-        names = [f"nic{number}" for number in range(4 * scale)]
+        names = [f"eth{number + 1}" for number in range(4 * scale)]
         for name in names:
-            host.run(f"ip link add {name} type veth peer name {name}peer; ip link set {name} up")
+            host.run(f"ip link add {name} type veth peer name to-{name}; ip link set {name} up")
         target, given = THIS_MACHINE._replace(prefix=tuple(host.prefix)), f"{len(names)} NICs"
         yield compare("node_info", given, target.module("node_info", says=names[-1]), target.ping())
         tune = target.module("tune_node", {"profile": "head", "interfaces": names, "persist": False}, says="CHANGED")

@@ -8,7 +8,7 @@ from functools import partial
 
 import yaml
 
-from tests.harness.lab.cluster import new_or_running
+from tests.harness.lab.cluster import COMPUTE, new_or_running
 from tests.harness.lab.jobs import running_job
 from tests.harness.lab.people import inventory_with
 from tests.harness.support import module
@@ -30,7 +30,7 @@ def measure(scale, folder):
 class Cluster:
     def __init__(self, lab, scale, folder):
         self.lab, self.scale, self.folder = lab, scale, folder
-        self.nodes = lab.hosts[1:]
+        self.nodes = [name for name in lab.hosts if name in COMPUTE]
         self.inventory = inventory_with({"bootstrap_dir": BOOTSTRAP, "probe_report_dir": str(folder / "report")})
         self.everyone = Target("all", ("-i", self.inventory))
         self.head = self.everyone._replace(pattern="head")
@@ -58,6 +58,7 @@ class Cluster:
 
         yield timed("doctor", sinfo, statuses=(0, 1))
         yield timed("doctor --jobs", srun, "--max-nodes=0", statuses=(0, 1))
+        yield compare("trimtab why, for a node", self.given, call(head, "trimtab", "why", "n1", statuses=(0, 1)), sinfo)
         for words in ("liveness status", "health status", "maintain status", "maintain stop"):
             yield timed(words, bare_python(head))
         with running_job(self.lab, f"--nodes={len(self.nodes)}") as job:
