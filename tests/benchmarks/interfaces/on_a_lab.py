@@ -67,7 +67,7 @@ class Cluster:
             )
             yield timed("stuck", step, job, statuses=(0, 1))
         if self.scale == 1:
-            for words in ("liveness check", "liveness protect", "health test"):
+            for words in ("liveness check", "health test"):
                 yield timed(words, bare_python(node), run=node, given="")
             yield timed("bootstrap", bare_python(node), f"{BOOTSTRAP}/node.json", run=node, given="", once=True)
         head("systemctl stop trimtab-liveness-monitor")
