@@ -67,7 +67,9 @@ def make_jobs(job_count, node_count, since):
         first, gpus = dice.randrange(1, node_count - count + 2), dice.choice([1, 1, 2, 8])
         end = min(start + 10 + int(dice.expovariate(1 / 1800)), since + DAY - 300)
         nodes, used = [f"g{first + n}" for n in range(count)], dice.choice([gpus] * 8 + [1, 0])
-        yield Job(10**6 + number, FIRST_UID + dice.randrange(USERS), start, end, nodes, gpus, used, dice.choice(ENDINGS))
+        yield Job(
+            10**6 + number, FIRST_UID + dice.randrange(USERS), start, end, nodes, gpus, used, dice.choice(ENDINGS)
+        )
 
 
 def records_as_sql(jobs, nodes, cluster, since):

@@ -98,7 +98,7 @@ class Cluster:
         groups, leaving = yaml.safe_load(hosts.read_text()), self.nodes[-self.scale :]
         retired = {name: groups["slurm_compute"]["hosts"].pop(name) for name in leaving}
         hosts.write_text(yaml.safe_dump({**groups, "slurm_retired": {"hosts": retired}}))
-        yield self.play("retire.yml")
+        yield self.play("retire.yml", trimtab_allow_lockout=True)  # Recent jobs have used every node.
         hosts.write_text(yaml.safe_dump(groups))
         self.nodes = self.nodes[: -self.scale]
 

@@ -11,7 +11,7 @@ from tests.harness.stopwatch import here, lap
 from tests.harness.support import BIN, QUIET_OUTPUT, ROOT, ansible_environment
 
 PYTHON = "/usr/bin/python3"
-MOST_TURNS, ENOUGH_SECONDS = 5, 3
+MOST_TURNS, ENOUGH_SECONDS = 5, 2
 
 
 class Call(NamedTuple):
