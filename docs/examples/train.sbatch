@@ -1,4 +1,4 @@
-#!/bin/bash
+#!/usr/bin/env bash
 # A training job that outlasts hangs, lost nodes, preemption and its time limit:
 #
 #     sbatch --nodes=2 train.sbatch CHECKPOINT_FOLDER python train.py ...

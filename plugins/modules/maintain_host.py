@@ -14,7 +14,8 @@ description:
   - The role C(maintain) takes the steps in order.
 attributes:
   check_mode:
-    description: Takes only V(preview), by the package lists that the host has.
+    description: Changes nothing.
+    details: Takes only V(preview), by the package lists that the host has.
     support: partial
   diff_mode:
     description: Shows no difference.

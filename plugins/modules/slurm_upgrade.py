@@ -17,7 +17,8 @@ description:
 extends_documentation_fragment: [trimtab.hpc.package_source]
 attributes:
   check_mode:
-    description: Takes only V(prepare), V(plan) and V(tidy), which write nothing but their own scratch files.
+    description: Plans and rehearses.
+    details: Takes only V(prepare), V(plan) and V(tidy), which write nothing but their own scratch files.
     support: partial
   diff_mode:
     description: Shows no difference.
