@@ -53,7 +53,7 @@ TREE = {
         "team1": {"users": ["researcher", "visitor", "admin", "Mixed.Case@site"]},
         "team2": {"Description": "a: b, c=d - é", "users": {"daemon": [ASSOCIATION, {"Partition": "main"}]}},
         "team3": {"Description": "number #3", "Organization": "trees", "users": {"bin": {"Partition": "main"}}},
-        "team4": {**ASSOCIATION, "QOS": "normal,high", "DefaultQOS": "high", "users": ["admin", "sys", "lp"]},
+        "team4": {**ASSOCIATION, "QOS": "normal,high", "users": ["admin", "sys", "lp"]},
         "leaf": {"Parent": "team4", "QOS": "+short", "users": {"sys": {"Fairshare": "parent"}, "lp": {}}},
         "twig": {"Parent": "old", "GrpTRES": "gres/gpu:a100=1,cpu=4", "users": ["games"]},
     },

@@ -36,17 +36,22 @@ class Addition(NamedTuple):
     names: Sequence[str]
     parent: str
     settings: Sequence[str]  # Each as KEY=VALUE.
+    may_lose_default_qos: bool  # Slurm refuses an `add` that leaves a default QOS out of reach, but not a `load`.
+
+    @property
+    def can_be_loaded(self) -> bool:
+        return not self.may_lose_default_qos and bool(_FITS_IN_FILE.fullmatch(":".join(self.settings)))
 
 
 def add_all(additions: Sequence[Addition], cluster: str) -> Iterator[Command | Load]:
     """Yields the commands that make these additions, of which none may need another."""
-    loaded = [each for each in additions if _FITS_IN_FILE.fullmatch(":".join(each.settings))]
+    loaded = [each for each in additions if each.can_be_loaded]
     if len(loaded) >= FEWEST_COMMANDS_TO_LOAD:
         lines = [(each.parent, _line(each, name)) for each in loaded for name in each.names]
         for start in range(0, len(lines), LINES_PER_LOAD):
             yield _load(lines[start : start + LINES_PER_LOAD], cluster)
-        additions = [each for each in additions if not _FITS_IN_FILE.fullmatch(":".join(each.settings))]
-    for kind, names, parent, settings in additions:
+        additions = [each for each in additions if not each.can_be_loaded]
+    for kind, names, parent, settings, _may_lose in additions:
         under = f"account={parent}" if kind == "user" else f"Parent={parent}"
         yield from (["add", kind, batch, under, f"cluster={cluster}", *settings] for batch in batches(names))
 

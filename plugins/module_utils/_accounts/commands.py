@@ -62,9 +62,7 @@ def _account_commands(
             if entry in now:
                 yield from _modify_account(entry, edits[entry], f"cluster={cluster}")
             else:
-                settings = dict(edits[entry])
-                parent = settings.pop("Parent")
-                additions.append(Addition("account", [entry.name], parent, _arguments(entry, settings)))
+                additions.append(_addition(entry, [entry.name], edits[entry], target))
         yield from add_all(additions, cluster)
 
 
@@ -84,11 +82,22 @@ def _member_commands(
         for batch in batches(names):
             yield from _modify(["user", "where", batch, *where], entry, edit)
     for entries in _first_and_later([entry for entry in edits if entry not in now], now, target):
-        additions = []
-        for entry, edit, names in alike(entries):
-            partition = [f"partition={entry.partition}"] if entry.partition else []
-            additions.append(Addition("user", names, entry.account, [*partition, *_arguments(entry, edit)]))
-        yield from add_all(additions, cluster)
+        yield from add_all([_addition(entry, names, edit, target) for entry, edit, names in alike(entries)], cluster)
+
+
+def _addition(entry: Entry, names: Sequence[str], edit: Mapping[str, str], target: Tree) -> Addition:
+    """Returns the addition of accounts or of users' associations that are like this entry, but for their names."""
+    settings = dict(edit)
+    parent = entry.account or settings.pop("Parent")
+    above = account_and_ancestors(target, Entry("account", parent))
+    narrows_qos = "QOS" in edit and any("DefaultQOS" in target.get(account, {}) for account in above)
+    return Addition(
+        kind="account" if entry.kind == "account" else "user",
+        names=names,
+        parent=parent,
+        settings=[*([f"partition={entry.partition}"] if entry.partition else []), *_arguments(entry, settings)],
+        may_lose_default_qos=narrows_qos or "DefaultQOS" in edit,
+    )
 
 
 def _first_and_later(added: Sequence[Entry], now: Tree, target: Tree) -> tuple[list[Entry], list[Entry]]:

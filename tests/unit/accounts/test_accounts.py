@@ -148,3 +148,12 @@ def test_many_different_additions_are_loaded_from_files_and_text_that_a_file_wou
     assert of_accounts.text.startswith("Cluster - 'lab'\nParent - 'root'\nAccount - 'team0':MaxWall='01:00:00'\n")
     assert odd == ["add", "account", "name=odd", "Parent=root", "cluster=lab", "Description=no. #1"]
     assert of_users.text.endswith("Parent - 'team9'\nUser - 'user9'\n")
+
+
+def test_what_could_put_a_default_qos_out_of_reach_is_not_loaded_as_slurm_would_not_check_it():
+    users = {f"user{n}": {"MaxJobs": n} for n in range(10)}
+    users |= {"own": {"DefaultQOS": "normal"}, "narrow": {"QOS": "-normal"}}
+    target = applied({"accounts": {"team": {"DefaultQOS": "normal", "users": users}}}).target
+    _account, loaded, *added = sacctmgr_commands(tree(STOCK), target, "lab", {})
+    assert loaded.text.count("User - ") == 10
+    assert [command[2] for command in added] == ["name=own", "name=narrow"]
