@@ -120,7 +120,9 @@ class ServiceInstaller:
             if units.active_state(service) != "inactive" and not self.check_mode:
                 units.stop(service)
             if service.release:
-                output = self._run_change(f"{service.name}: its work on the cluster", *service.argv(service.release))
+                output = self._run_change(
+                    f"{service.name}: any drains, tags or cordons that it had set", *service.argv(service.release)
+                )
                 self.warnings += [
                     line.removeprefix(NOT_UNDONE_PREFIX)
                     for line in output.splitlines()
@@ -199,7 +201,13 @@ class ServiceInstaller:
         """
         inputs = {**inputs, "unit": last_inputs.get("unit", "")} if stale else dict(inputs)
         state = units.active_state(service)
-        if state != "active" or any(inputs[part] != last_inputs.get(part) for part in inputs if part != "command"):
+        differs = any(inputs[part] != last_inputs.get(part) for part in inputs if part != "command")
+        # Someone may have edited a file that is now put right, and restarted the service with it.
+        own_files = {service.unit_path, *(file.path for file in service.files)}
+        repaired = any(
+            found.path in own_files and found.content not in (None, file.content) for found, file in self.edits
+        )
+        if state != "active" or differs or (repaired and not stale):
             self.restarted.append(service.name)
             if self.booting:
                 systemctl("--no-block", "restart", service.name)

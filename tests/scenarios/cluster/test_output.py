@@ -52,8 +52,8 @@ def test_a_run_that_changes_nothing_sends_one_module_to_a_node_and_still_finds_w
     sent = quietly(lab, "site.yml", "--skip-tags=validate", "-vvv").count("<10.77.1.3> SSH: EXEC")
     assert sent == 1
     lab.run("n1", "ip link set eth0 txqueuelen 500; systemctl stop trimtab-liveness-agent")
-    lab.run("n2", "echo another >/etc/trimtab/liveness.key")
+    lab.run("n2", "printf %064d 1 >/etc/trimtab/liveness.key; systemctl restart trimtab-liveness-agent")
     output = quietly(lab, "site.yml", "--skip-tags=validate")
     assert "changed n1: txqueuelen:eth0" in output
     assert "changed n2: /etc/trimtab/liveness.key" in output
-    assert "restarted n1: trimtab-liveness-agent" in output
+    assert "restarted n[1-2]: trimtab-liveness-agent" in output
