@@ -54,10 +54,10 @@ def withdraw(wanted: Wanted, editor: HostEditor, in_use: Collection[str]) -> Non
     export_folders(wanted, find_peers(wanted, editor), editor, in_use)
 
 
-def stamp(digest: str, wanted: Wanted, editor: HostEditor) -> None:
+def stamp(digest: str | None, wanted: Wanted, editor: HostEditor) -> None:
     """Lets later runs pass this host by, if nothing is pending and all that was set up can be watched cheaply."""
     has_parts = editor.record or wanted.packages or wanted.gpu_persistence
-    if has_parts and not editor.pending and not editor.must_look_again:
+    if digest and has_parts and not editor.pending and not editor.must_look_again:
         save_stamp(digest, editor.watched_paths, editor.watched_units, editor.watched_mounts)
     else:
         remove_stamp()

@@ -80,7 +80,8 @@ class SitePlanner:
         common_text = json.dumps(common)
         common_digest = hashlib.sha256(common_text.encode() + _host_code()).hexdigest()
         for request in own.values():
-            request["digest"] = hashlib.sha256(json.dumps([common_digest, request]).encode()).hexdigest()
+            digest = hashlib.sha256(json.dumps([common_digest, request]).encode()).hexdigest()
+            request["digest"] = None if self._undoing else digest  # A revert leaves no stamp behind.
         withdrawing = [host for host in own if self._has_exports_to_withdraw(host, own[host])]
         asked = [host for host in own if host in withdrawing or self._needs_work(host, own[host])]
         hosts = list(dict.fromkeys([*asked, *filter(self._may_lack_pmix, own)]))
@@ -243,7 +244,7 @@ class SitePlanner:
             & {one for facts in self._facts.values() for one in facts["site"]["parts"]}
         ):
             self.warnings.append(
-                f"people and shared files stay ({', '.join(sorted(parts))}). To take them back, run site.yml with"
+                f"people and shared files stay ({', '.join(sorted(parts))}). To remove them too, run provision.yml with"
                 " cluster_users: {}, cluster_nfs: [] and cluster_mounts: []"
             )
         if self._users is None:
