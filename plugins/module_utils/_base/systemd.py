@@ -67,7 +67,7 @@ def reload_systemd(allowed: bool = False, check_mode: bool = False) -> list[str]
     """
     if not allowed and (work := work_at_risk()):
         return [
-            f"systemd has not read its changed units, as a reload can cut {work} off from their GPUs:"
+            f"systemd has not read its changed units, as a reload can cut {work} off from any GPUs:"
             " run again when the host is idle, or set trimtab_allow_reload=true"
         ]
     if not check_mode:

@@ -368,7 +368,10 @@ class Coordinator:
         others = sorted({*plan.baseline.nodes} - {*plan.node_names.values()})
         if not plan.outside_limit or not others or plan.controller.plan.action != "reconfigure":
             return []
-        return [f"slurmctld had every slurmd reload, also on {host_range(others)}, whose own files were not changed"]
+        return [
+            f"--limit left out {host_range(others)}. slurmd there has reloaded its old files, and gets the new ones"
+            " when you run again without --limit"
+        ]
 
     def _pending_only_on_others(self) -> list[str]:
         hosts = defaultdict(list)

@@ -59,15 +59,15 @@ class Proposal:
         return {path: write.after for path, write in self.writes.items()}
 
     def changes(self) -> list[str]:
-        """Returns the changed settings as a line for the summary, with passwords hidden."""
-        now = self.after.settings
-        settings = [
+        """Returns the changed settings as lines for the summary, with passwords hidden."""
+        now, changed = self.after.settings, effects.changed_keys(self.before, self.after)
+        settings = " ".join(
             f"{key}={redact_value(key, ','.join(now[key]) if isinstance(now[key], list) else str(now[key]))}"
+            for key in changed
             if key in now
-            else f"{key} removed"
-            for key in effects.changed_keys(self.before, self.after)
-        ]
-        return [f"{self.after.path.name}: {' '.join(settings)}"] if settings else []
+        )
+        removed = ", ".join(key for key in changed if key not in now)
+        return [f"{self.after.path.name}: {text}" for text in (settings, removed and f"{removed} removed") if text]
 
 
 def propose(before: Config, edit: ConfigEdit, ledger: Ledger, held: Mapping[str, str]) -> Proposal:

@@ -29,12 +29,12 @@ UNUSABLE = Rule(
     "folder-unfit",
     FAILED,
     "{what}, {path}, {problem} on {nodes}.",
-    _FIX,
+    f"{_FIX} A temporary folder needs `chmod 1777`.",
     explains=(*START_FAILURES, "controller-down", "workspace-unwritable"),
     stops_jobs=True,
 )
 LOG_FOLDER_UNUSABLE = replace(
-    UNUSABLE, id="log-folder-unfit", severity=WARNING, explains=START_FAILURES, stops_jobs=False
+    UNUSABLE, id="log-folder-unfit", severity=WARNING, next_step=_FIX, explains=START_FAILURES, stops_jobs=False
 )
 HOME_UNUSABLE = Rule(
     "home-unfit",

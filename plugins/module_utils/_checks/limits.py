@@ -20,7 +20,8 @@ LOW = Rule(
     "limit-low",
     WARNING,
     "slurmd's limit on {what} is {value} on {nodes}, and jobs inherit it.",
-    "Run `systemctl edit slurmd` on {node}, set {setting}=infinity under [Service], and restart slurmd.",
+    "On {node}, `systemctl cat slurmd` shows which file sets {setting}. Set it to infinity there, or with"
+    " `systemctl edit slurmd` if none does, and restart slurmd.",
 )
 # The least that jobs commonly need, and systemd's name for it.
 _NEEDS = {

@@ -71,7 +71,7 @@ class _Planner:
             item = PlannedValue(key, current, current, "file", kept)
             self.settings[key] = self.found[key]
         else:
-            item = PlannedValue(key, current, current, "default", f"Slurm's default serves: {reason}")
+            item = PlannedValue(key, current, current, "default", f"{reason}, with Slurm's default")
         self.items.append(item)
         return item.value
 
@@ -146,7 +146,9 @@ def tuning_plan(
         "settings": planner.settings,
         "flags": {"SchedulerParameters": scheduler},
         "munge_threads": (2, 10, 10, 10)[tier],
-        "munge_reason": "every RPC is signed and checked by munged" if tier else "munged's default serves",
+        "munge_reason": "every RPC is signed and checked by munged"
+        if tier
+        else "munged's default is enough for this size",
         "warnings": warnings,
     }
 

@@ -7,6 +7,7 @@ Tasks report in two ways. Ours return `_base.report.report`. One of Ansible's is
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
@@ -56,6 +57,8 @@ def summary(
     this_run = {runs[host] for host in finished}
     reports = {host: _reports(hosts[host]) if runs[host] in this_run else {} for host in hosts}
 
+    _drop_overtaken_settings(reports, hosts, head)
+
     def reported(kind: str) -> list[str]:
         return group_by_sentence(reports, lambda report: report.get(kind, ()))
 
@@ -73,18 +76,38 @@ def summary(
     lines += [f"Hooks: {line}" for line in hook_audit_lines(hosts)]
     left_out = [] if stages is None else stages_left_out(stages, tags, skipped_tags)
     not_applied, not_checked = left_to_other_stages(head, hosts.values(), left_out)
-    pending += not_applied
-    lines += [f"Pending: {line}" for line in pending]
+    lines += [f"Pending: {line}" for line in (*pending, *not_applied)]
     lines += [f"Not applied or checked: {line}" for line in not_checked]
     if missed := [host for host in hosts if host not in finished]:
         lines.append(
-            f"Not finished, and so perhaps out of date: {host_range(missed)}. Run again when they can be included."
+            f"Not finished, and so perhaps out of date: {host_range(missed)}. They failed, could not be reached, or"
+            " were left out by --limit. Run again with them."
         )
     probes = head.get("probe_result", {})
     lines += probes.get("lines", ())
     unproved = bool(head and (changed or restarted)) and "verdict" not in probes
     steps = reported("next") or _default_next_steps(preview and bool(changed or restarted), bool(pending), unproved)
     return [*lines, *(f"Next: {step}" for step in steps)]
+
+
+def _drop_overtaken_settings(
+    reports: Mapping[str, dict[str, list[str]]], hosts: Mapping[str, Variables], head: Variables
+) -> None:
+    """Takes out of the reports those values that provisioning copied from the head, and tuning then replaced.
+
+    That happens to a timeout that someone has lowered on the head by hand.
+    """
+
+    def changes(variables: Variables, subject: str) -> list[str]:
+        said = variables.get("ansible_facts", {}).get(f"{REPORT_FACT_PREFIX}slurm_{subject}") or {}
+        return [line for line in said.get("changed", ()) if line.startswith("slurm.conf: ")]
+
+    tuned = re.findall(r" (\w+)=", " ".join(changes(head, "tuning")))
+    for host, report in reports.items() if tuned else ():
+        for line in (line for line in changes(hosts[host], "provisioning") if line in report.get("changed", ())):
+            rest = re.sub(rf" ({'|'.join(tuned)})=\S*", "", line)
+            at = report["changed"].index(line)
+            report["changed"][at : at + 1] = [rest] if rest != "slurm.conf:" else []
 
 
 def _things(reports: Mapping[str, Variables], kind: str) -> list[str]:

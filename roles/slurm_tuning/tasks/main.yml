@@ -7,8 +7,8 @@
   ansible.builtin.debug:
     msg: "{{ slurm_tuning_plan.lines + __munge + slurm_tuning_plan.warnings }}"
   vars:
-    __munge: >-
-      {{ ['munged threads=' ~ __slurm_tuning_threads ~ ': ' ~ slurm_tuning_plan.munge_reason] if __slurm_tuning_munge else [] }}
+    __why: "{{ 'set in the inventory' if slurm_tuning_munge_threads else slurm_tuning_plan.munge_reason }}"
+    __munge: "{{ ['munged threads=' ~ __slurm_tuning_threads ~ ': ' ~ __why] if __slurm_tuning_munge else [] }}"
   run_once: true
   when: slurm_tuning_plan.lines | select('search', '[(]was ') | length > 0 or ansible_check_mode or ansible_verbosity > 0
 

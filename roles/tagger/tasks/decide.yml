@@ -18,6 +18,6 @@
 - name: Say that tagging is skipped
   ansible.builtin.debug:
     msg: >-
-      Cost tagging is skipped, because DMI does not say that this host is an EC2 instance.
-      Set tagger_enabled to on to tag all the same.
+      Cost tagging is skipped, because this host is not an EC2 instance.
+      Set tagger_enabled to true to tag all the same, or to false to hide this line.
   when: __tagger_switch == 'auto' and not tagger_active

@@ -131,3 +131,17 @@ def test_what_cannot_be_compared_is_named_without_its_value():
         "Not applied or checked: slurm_accounts, left to the stage accounts (site.yml --tags accounts)",
         "Not applied or checked: PrologSlurmctld, liveness_drain, left to the stage services (services.yml)",
     ]
+
+
+@pytest.mark.parametrize(
+    ("copied", "left"), [("SlurmdTimeout=200", ""), ("KillWait=9 SlurmdTimeout=200", "KillWait=9")]
+)
+def test_a_value_that_tuning_has_replaced_is_not_given_as_the_result(copied, left):
+    hosts = {"head": host("head", mode="provisioned", cluster=CLUSTER, slurm={"release": "24.11.5"}), "n1": host("n1")}
+    hosts["head"]["ansible_facts"] |= report("slurm_tuning", changed=["slurm.conf: SlurmdTimeout=1374"])
+    hosts["n1"]["ansible_facts"] |= report("slurm_provisioning", changed=[f"slurm.conf: {copied}"])
+    said = summary({"slurm_head": ["head"], "slurm_compute": ["n1"]}, hosts, hosts)
+    assert [line for line in said if line.startswith("Changed")] == [
+        "Changed: slurm.conf: SlurmdTimeout=1374 (on head)",
+        *([f"Changed: slurm.conf: {left} (on n1)"] if left else []),
+    ]
