@@ -276,3 +276,14 @@ def test_the_tuning_table_is_the_plan():
 def test_the_parallelcluster_block_is_what_a_run_prints():
     printed = slurm_plan(200)["parallelcluster"]["yaml"]
     assert printed in Page(ROOT / "docs/parallelcluster.md").blocks("yaml")
+
+
+def test_the_table_of_interfaces_names_every_command_public_plugin_and_playbook():
+    table = (ROOT / "docs/benchmarks.md").read_text().partition("| Interface |")[2].partition("\n\n")[0]
+    plugins = "".join((ROOT / f"docs/reference/{page}.md").read_text() for page in ("modules", "filters"))
+    names = [
+        *(f"trimtab {name}" for name in command_parsers()),
+        *re.findall(r"^## trimtab\.hpc\.(\w+)", plugins, re.MULTILINE),
+        *(path.name for path in ROOT.glob("playbooks/*.yml")),
+    ]
+    assert [name for name in names if not re.search(rf"^\| `{name}\b", table, re.MULTILINE)] == []
