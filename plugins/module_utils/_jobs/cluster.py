@@ -102,7 +102,7 @@ class ClusterView:
     @cached_property
     def qos_factors(self) -> dict[str, list[str]]:
         """The UsageFactor and LimitFactor of each QOS."""
-        return {name: factors for name, *factors in self._qos_table("usagefactor", "limitfactor")}
+        return {name: factors for name, *factors in self._qos_table("usagefactor", "LimitFactor")}
 
     def _qos_table(self, *columns: str) -> list[list[str]]:
         if not self.has_accounting:

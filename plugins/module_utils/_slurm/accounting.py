@@ -20,7 +20,7 @@ EARLIEST = 86400  # The earliest time to ask for, as Slurm takes the time 0 for 
 _WRITE_SECONDS = 600
 # What sacctmgr says, and fails with, if a command has nothing to do or must wait for another.
 _NO_EFFECT = ("Nothing modified", "Nothing deleted", "can not remove the default account")
-_FIRST_WITH_COLUMN = {"SubmitLine": (21, 8), "Licenses": (23, 2)}
+_FIRST_WITH_COLUMN = {"SubmitLine": (21, 8), "LimitFactor": (21, 8), "Licenses": (23, 2)}
 _FIRST_TO_RECORD_OUTPUT = (24, 5)
 _UTC = {"TZ": "UTC"}  # Times are given in UTC, because a local time may occur twice.
 
@@ -41,7 +41,13 @@ class Accounting:
     def table(
         self, what: Sequence[str], columns: Sequence[str], env: Mapping[str, str] | None = None
     ) -> list[list[str]]:
-        """Returns the rows of `sacctmgr show WHAT`. Only the last column may hold free text, of one line."""
+        """Returns the rows of `sacctmgr show WHAT`. Only the last column may hold free text, of one line.
+
+        A column that this release does not have is empty.
+        """
+        if (known := self.known_columns(columns)) != list(columns):
+            by_column = (dict(zip(known, row)) for row in self.table(what, known, env))
+            return [[row.get(column, "") for column in columns] for row in by_column]
         query = ("--noheader", "--parsable2", "show", *what, f"format={','.join(columns)}")
         done = self.slurm.run("sacctmgr", *query, env=env, check=False)
         if done.returncode or self._reports_failure(done.stderr):
@@ -101,8 +107,10 @@ class Accounting:
         return listing.sacct(self.slurm, columns, *options)
 
     def known_columns(self, columns: Iterable[str]) -> list[str]:
-        """Returns those of the columns that this release's sacct has."""
-        return [column for column in columns if self.slurm.version >= _FIRST_WITH_COLUMN.get(column, (0, 0))]
+        """Returns those of the columns that this release's sacct or sacctmgr has."""
+        return [
+            one for one in columns if one not in _FIRST_WITH_COLUMN or self.slurm.version >= _FIRST_WITH_COLUMN[one]
+        ]
 
     def attempts_between(
         self, since: int, until: int, columns: Sequence[str], *options: str, uid: int | None = None
