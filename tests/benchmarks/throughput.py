@@ -110,7 +110,8 @@ def storm(lab):
 
 def seconds_to_launch(lab):
     """Returns the median time from srun to the start of the last task, with a task in every slot."""
-    script = f"{NOTE_THE_TIME}; srun --quiet --ntasks={SLOTS} --mem=1 sh -c '{NOTE_THE_TIME}' </dev/null"
+    srun = f"srun --quiet --ntasks={SLOTS} --mem=1 --cpu-bind=none"  # There are more slots than real CPUs to bind to.
+    script = f"{NOTE_THE_TIME}; {srun} sh -c '{NOTE_THE_TIME}' </dev/null"
     launches = ([when for (when,) in times_noted(lab, script, 1 + SLOTS)] for _ in range(LAUNCHES))
     return statistics.median(max(times) - min(times) for times in launches)
 
