@@ -98,11 +98,11 @@ CAN_START = {
     "a hidden QOS": ({"QOS": "secret"}, limits("MaxWallPJ=30")),
     "a LimitFactor": (
         {"tres-alloc": "cpu=8,node=1"},
-        {**limits("MaxTRESPJ=cpu=4"), "qos": [{"name": "normal", "usagefactor": "1.0", "limitfactor": "2.0"}]},
+        {**limits("MaxTRESPJ=cpu=4"), "qos": [{"name": "normal", "usagefactor": "1.0", "LimitFactor": "2.0"}]},
     ),
     "a UsageFactor": (
         {},
-        {**limits("MaxTRESMinsPJ=cpu=40"), "qos": [{"name": "normal", "usagefactor": "0.5", "limitfactor": ""}]},
+        {**limits("MaxTRESMinsPJ=cpu=40"), "qos": [{"name": "normal", "usagefactor": "0.5", "LimitFactor": ""}]},
     ),
     "tasks that can spread": ({"tres-alloc": "cpu=16,node=1"}, limits("MaxTRESPN=cpu=8")),
     "a minimum that rounding up meets": ({}, limits(normal="MinTRESPJ=cpu=2")),
